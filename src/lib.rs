@@ -20,46 +20,44 @@
 //! | Profile with no backend | [`profiler`], [`analysis`], [`format`](mod@format) |
 //! | Watch the hardware, or use vendors' tools | `hardware`, `nvtx`, `roctx` and `pjrt`, behind their features |
 
-mod clock;
-mod config;
+mod bridge;
 mod error;
-mod forward;
+mod export;
+mod frontend;
 mod layer;
 mod pipeline;
 mod record;
-mod sampling;
-mod sink;
-mod sync;
-mod text;
+mod setup;
+mod sys;
 
 pub mod analysis;
-#[cfg(feature = "cuda")]
-pub mod cuda;
 pub mod device;
 pub mod format;
 pub mod gpu;
 #[cfg(feature = "hardware")]
 pub mod hardware;
 pub mod marker;
-#[cfg(feature = "nvtx")]
-pub mod nvtx;
 #[cfg(feature = "otel-0_33")]
+#[path = "otel/mod.rs"]
 pub mod otel_0_33;
-#[cfg(feature = "pjrt")]
-pub mod pjrt;
 pub mod profiler;
-#[cfg(feature = "roctx")]
-pub mod roctx;
-#[cfg(feature = "wgpu-30")]
-pub mod wgpu_30;
 
-pub use config::{Builder, Guard};
+#[cfg(feature = "nvtx")]
+pub use bridge::nvtx;
+#[cfg(feature = "pjrt")]
+pub use bridge::pjrt;
+#[cfg(feature = "roctx")]
+pub use bridge::roctx;
 pub use error::{Error, ErrorKind, Result};
+pub use export::otlp::Protocol;
+#[cfg(feature = "cuda")]
+pub use frontend::cuda;
+#[cfg(feature = "wgpu-30")]
+pub use frontend::wgpu_30;
 pub use layer::{SpanExt, Status, TenzrLayer, current_ids};
 pub use pipeline::{Handle, LossReason, Stats};
-pub use record::{SpanId, TraceId, Value};
-pub use sampling::Sampler;
-pub use sink::otlp::Protocol;
+pub use record::{Sampler, SpanId, TraceId, Value};
+pub use setup::{Builder, Guard, TenzrLayer};
 
 #[cfg(all(doctest, feature = "wgpu-30"))]
 #[doc = include_str!("../README.md")]

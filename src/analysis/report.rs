@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use super::units::{counted, duration, percent, short, size, sum};
 use super::{Change, Comparison, DeviceSummary, HardwareSummary, KernelSummary, ProfileSummary};
-use crate::text::printable;
+use crate::sys::text::printable;
 
 const KERNEL_ROWS: usize = 15;
 const OTHER_ROWS: usize = 10;

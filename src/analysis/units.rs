@@ -1,6 +1,6 @@
 //! Figures and names as people read them.
 
-use crate::text::{printable, truncated};
+use crate::sys::text::{printable, truncated};
 
 pub(super) fn us(ns: impl Into<i128>) -> f64 {
     ns.into() as f64 / 1000.0

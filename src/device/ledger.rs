@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::{Kind, Totals};
 use crate::Handle;
 use crate::record::{Named, Track};
-use crate::sync::lock;
+use crate::sys::sync::lock;
 
 /// How many streams and names are remembered. Programs can make up new ones without end.
 const MAX_ENTRIES: usize = 16_384;

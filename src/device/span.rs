@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::work::Start;
 use super::{Kind, Work};
-use crate::clock::micros;
+use crate::Value;
 use crate::record::keys::{device, gpu};
 use crate::record::{Attributes, Class, SpanRecord, Track};
-use crate::{Value, clock};
+use crate::sys::clock;
+use crate::sys::clock::micros;
 
 /// Work with its place in time.
 pub(super) struct Timed<'a> {

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use super::span::Timed;
 use super::{Kind, Ledger};
 use crate::gpu::Direction;
-use crate::pipeline::{Handle, thread};
+use crate::pipeline::Handle;
 use crate::record::{Named, Track};
-use crate::{Error, ErrorKind, Result, clock};
+use crate::sys::clock;
+use crate::sys::thread;
+use crate::{Error, ErrorKind, Result};
 
 /// Nothing on a device runs this long: such a figure comes from a wrong unit or a wrapped counter.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -220,7 +222,7 @@ impl<'a> Work<'a> {
                 stream_name: ledger.name(Named::Stream { device, stream }),
             })
         });
-        if let Some((timed, parent)) = timed.zip(handle.sampled_parent()) {
+        if let Some((timed, parent)) = timed.zip(handle.spans().sampled_parent()) {
             handle.emit_finished(&parent, timed.class(), |record| timed.fill(record));
         }
     }

@@ -17,6 +17,7 @@ pub(crate) mod json;
 mod read;
 mod records;
 mod send;
+mod sink;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -27,11 +28,12 @@ use builder::TraceBuilder;
 pub use read::TraceReader;
 pub(crate) use records::TraceRecorder;
 pub use send::{SendOptions, SendReport};
+pub(crate) use sink::{FileSink, QUEUE_FULL};
 pub use trace::Trace;
 pub(crate) use trace::{Counter, Event, Kind};
 use trace::{FlowPhase, Ids, Slice};
 pub(crate) use tree::Nesting;
-pub(crate) use write::{TraceFile, replace_file};
+use write::TraceFile;
 
 /// The version of the files that are written. It rises when an older reader would misread them.
 const FORMAT_VERSION: i64 = 1;

@@ -6,10 +6,11 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{Trace, TraceFile, TraceRecorder};
+use crate::ErrorKind;
 use crate::record::{
     Attributes, Batch, Class, Named, Note, Sample, SpanContext, SpanRecord, TraceId, Track, keys,
 };
-use crate::{ErrorKind, clock};
+use crate::sys::clock;
 
 const HOSTILE: &str = "</script><img src=x onerror=\"window.injected=1\">";
 const AWKWARD: &str = "C:\\dir \"quoted\"\n\u{1b}[31m 🦀";

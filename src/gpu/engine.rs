@@ -9,11 +9,11 @@ use super::placement::{DeviceClock, Storage};
 use super::selection::Selector;
 use super::spans::{Conditions, DeviceInfo, Judged, Writer};
 use super::{GpuStats, Scope, Timing};
-use crate::clock::now_ns;
 use crate::pipeline::{Handle, MetricSource, Source};
 use crate::record::keys::gpu as keys;
 use crate::record::{Attributes, Metric, MetricKind, Named, Note, Point, Reading, SpanContext};
-use crate::sync::lock;
+use crate::sys::clock::now_ns;
+use crate::sys::sync::lock;
 
 #[derive(Debug)]
 struct State {
@@ -25,7 +25,7 @@ struct State {
 
 /// The pipelines that this engine has met, and what it has told them.
 #[derive(Debug, Default)]
-struct Audience {
+struct Pipelines {
     latest: Option<Handle>,
     joined: Vec<u64>,
     topics: Vec<&'static str>,
@@ -38,9 +38,9 @@ pub(crate) struct Engine {
     source: Weak<dyn Source>,
     started_ns: u64,
     capture: AtomicBool,
-    /// The id of `Audience::latest`.
+    /// The id of `Pipelines::latest`.
     pipeline: AtomicU64,
-    audience: Mutex<Audience>,
+    pipelines: Mutex<Pipelines>,
     state: Mutex<State>,
 }
 
@@ -53,7 +53,7 @@ impl Engine {
             started_ns: now_ns(),
             capture: AtomicBool::new(settings.capture),
             pipeline: AtomicU64::new(0),
-            audience: Mutex::default(),
+            pipelines: Mutex::default(),
             state: Mutex::new(State {
                 clock: DeviceClock::default(),
                 selector: Selector::new(settings),
@@ -77,17 +77,17 @@ impl Engine {
     #[inline]
     pub fn origin(self: &Arc<Self>) -> Option<(Handle, SpanContext)> {
         let handle = self.handle()?;
-        let context = handle.sampled_parent()?;
+        let context = handle.spans().sampled_parent()?;
         Some((handle, context))
     }
 
     #[cold]
     fn join(self: &Arc<Self>, handle: &Handle) {
-        let mut audience = lock(&self.audience);
-        audience.latest = Some(handle.clone());
+        let mut pipelines = lock(&self.pipelines);
+        pipelines.latest = Some(handle.clone());
         self.pipeline.store(handle.id(), Relaxed);
-        if !audience.joined.contains(&handle.id()) {
-            audience.joined.push(handle.id());
+        if !pipelines.joined.contains(&handle.id()) {
+            pipelines.joined.push(handle.id());
             handle.add_source(self.source.clone());
             handle.add_metrics(Arc::<Self>::clone(self));
             handle.note(Note::Name(
@@ -95,6 +95,10 @@ impl Engine {
                 self.device.name.clone(),
             ));
         }
+    }
+
+    pub fn device_name(&self) -> &str {
+        &self.device.name
     }
 
     #[inline]
@@ -174,7 +178,7 @@ impl Engine {
     fn report_lost(&self, scopes: u64, why: &'static str) {
         let message = || format!("{scopes} GPU scopes lost because {why}");
         if scopes != 0 && self.say_once(why, message) {
-            lock(&self.audience).reported_lost += scopes;
+            lock(&self.pipelines).reported_lost += scopes;
         }
     }
 
@@ -182,11 +186,11 @@ impl Engine {
     /// the front end's life.
     pub fn report_total(&self) {
         let lost = lock(&self.state).selector.counts.lost;
-        let mut audience = lock(&self.audience);
-        if std::mem::replace(&mut audience.reported_lost, lost) < lost
-            && let Some(handle) = audience.latest.clone()
+        let mut pipelines = lock(&self.pipelines);
+        if std::mem::replace(&mut pipelines.reported_lost, lost) < lost
+            && let Some(handle) = pipelines.latest.clone()
         {
-            drop(audience);
+            drop(pipelines);
             handle.say(format!(
                 "{lost} GPU scopes lost in all on {}",
                 self.device.name
@@ -196,15 +200,15 @@ impl Engine {
 
     /// True if it was said now. With no pipeline there is no one to tell yet.
     pub fn say_once(&self, topic: &'static str, message: impl FnOnce() -> String) -> bool {
-        let mut audience = lock(&self.audience);
-        if audience.topics.contains(&topic) {
+        let mut pipelines = lock(&self.pipelines);
+        if pipelines.topics.contains(&topic) {
             return false;
         }
-        let Some(handle) = audience.latest.clone() else {
+        let Some(handle) = pipelines.latest.clone() else {
             return false;
         };
-        audience.topics.push(topic);
-        drop(audience);
+        pipelines.topics.push(topic);
+        drop(pipelines);
         handle.say(message());
         true
     }
@@ -220,7 +224,7 @@ impl Engine {
         if !self.has_summaries() {
             return;
         }
-        let Some(handle) = lock(&self.audience).latest.clone() else {
+        let Some(handle) = lock(&self.pipelines).latest.clone() else {
             return;
         };
         let state = &mut *lock(&self.state);

@@ -2,18 +2,19 @@
 //!
 //! A front end, such as `tenzr::wgpu_30`, takes a `GpuTracerConfig` and reports [`GpuStats`].
 
-// A front end owns an `Engine`, and for each piece of work it:
+// A front end owns a `Collector`, which holds an `Engine`, and for each piece of work it:
 //
 // 1. asks `Engine::origin` whether to record it, and under which span;
 // 2. lists the results as `Scope`s, with raw ticks and the host times that bound them;
 // 3. calls `Engine::place` (`placement`, `calibration`), then `Engine::export` (`selection`,
 //    `budget`, `stats`, `spans`).
 //
-// Only `engine` reads a clock or touches the pipeline. The rest is pure.
+// Only `collector` and `engine` read a clock or touch the pipeline. The rest is pure.
 #![cfg_attr(not(feature = "wgpu-30"), allow(dead_code, unused_imports))]
 
 mod budget;
 mod calibration;
+mod collector;
 pub(crate) mod config;
 mod engine;
 mod placement;
@@ -22,6 +23,7 @@ mod selection;
 mod spans;
 mod stats;
 
+pub(crate) use collector::{Backend, Collector, CollectorGuard, Round};
 pub(crate) use config::GpuTracerConfig;
 pub(crate) use engine::Engine;
 pub(crate) use placement::Storage;

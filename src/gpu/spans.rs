@@ -3,9 +3,9 @@
 use super::budget::{Omitted, Summary};
 use super::scope::{Interval, Scope, ScopeKind, Source};
 use super::selection::{Selector, Verdict};
-use crate::clock::micros;
 use crate::record::keys::gpu as keys;
 use crate::record::{Attributes, Class, SpanId, SpanRecord, Track};
+use crate::sys::clock::micros;
 
 /// What every span of one device says about it.
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::ScopeKind;
 use crate::record::Histogram;
-use crate::text::truncated;
+use crate::sys::text::truncated;
 
 /// Labels of each kind that get statistics of their own.
 const MAX_LABELS: usize = 1_000;

@@ -4,11 +4,13 @@ use std::sync::{Arc, Mutex};
 
 use super::field::{self, Field};
 use super::{Device, DeviceKind, Sample};
-use crate::pipeline::{Handle, MetricSource, thread};
+use crate::pipeline::{Handle, MetricSource};
 use crate::record::MetricKind::{self, Counter, Gauge, UpDownCounter};
 use crate::record::keys::hw;
 use crate::record::{self, Attributes, Metric, Note, Point};
-use crate::{clock, sync::lock};
+use crate::sys::clock;
+use crate::sys::sync::lock;
+use crate::sys::thread;
 
 /// A reading, its metric's name for a GPU and for the CPU, the instrument, and a description.
 type Row = (&'static Field, [&'static str; 2], MetricKind, &'static str);

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use super::Category;
-use crate::sync::lock;
+use crate::sys::sync::lock;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Field {

@@ -12,9 +12,10 @@ use super::device::{History, Moment};
 use super::export::Export;
 use super::probe::Probe;
 use super::{Device, Event, Sample, SamplerConfig, Source, dump, yaml};
-use crate::format::replace_file;
-use crate::sync::lock;
-use crate::{Error, ErrorKind, Result, clock};
+use crate::sys::clock;
+use crate::sys::file::replace_file;
+use crate::sys::sync::lock;
+use crate::{Error, ErrorKind, Result};
 
 const MAX_EVENTS: usize = 65_536;
 /// The thread rests this long even when it is behind, so that it never holds its lock for good.

@@ -8,9 +8,9 @@ use tracing_log::NormalizeEvent;
 
 use super::Started;
 use super::fields::{Destination, EXCEPTION, ErrorText, Visitor};
-use crate::clock::now_ns;
 use crate::pipeline::SpanKey;
 use crate::record::{Attributes, StatusCode, ValueRef, keys};
+use crate::sys::clock::now_ns;
 
 /// An event being put together, away from its span's lock.
 struct Draft {
@@ -93,7 +93,7 @@ pub(super) fn record(layer: &Started, key: SpanKey, event: &Event<'_>) {
         (None, message) => message,
     };
     let failed = *metadata.level() == Level::ERROR || error.is_some() && !draft.has_message;
-    layer.handle.with_span(key, |span| {
+    layer.handle.spans().with_span(key, |span| {
         let span = &mut span.record;
         // A status that the program gave itself stands.
         if failed && span.head.status != StatusCode::Ok && span.status_message.is_empty() {
@@ -101,6 +101,7 @@ pub(super) fn record(layer: &Started, key: SpanKey, event: &Event<'_>) {
         }
         layer
             .handle
+            .spans()
             .add_event(span, time_ns, name, &draft.attributes);
     });
 

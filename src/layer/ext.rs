@@ -5,8 +5,8 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderValue};
 use tracing::Span;
 
-use super::w3c;
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
+use crate::record::w3c;
 use crate::record::{Attributes, BaggageItem, Carried, SpanContext, StatusCode};
 use crate::{Error, ErrorKind, Result, SpanId, TraceId, Value};
 
@@ -130,7 +130,7 @@ pub trait SpanExt: sealed::Sealed {
 /// Unlike `Span::current()`, it also works inside a subscriber's own callbacks, such as a log
 /// formatter. Like any reader, it fixes the ids: set a remote parent before logging them.
 pub fn current_ids() -> Option<(TraceId, SpanId)> {
-    let context = Handle::current()?.current_context()?;
+    let context = Handle::current()?.spans().current_parent()?;
     context
         .is_span()
         .then_some((context.trace_id, context.span_id))
@@ -143,20 +143,25 @@ pub(crate) fn locate(span: &Span) -> Option<(Handle, SpanKey)> {
 
 fn with_span<T>(span: &Span, change: impl FnOnce(&Handle, &mut OpenSpan) -> T) -> Result<T> {
     let (handle, key) = locate(span).ok_or_else(unseen)?;
-    let changed = handle.with_span(key, |open| change(&handle, open));
+    let changed = handle.spans().with_span(key, |open| change(&handle, open));
     changed.ok_or_else(unseen)
 }
 
 impl Handle {
     /// Moves a span under `parent`, with that one's `tracestate` and no other. Its baggage stays.
     pub(crate) fn join_trace(&self, key: SpanKey, mut parent: SpanContext) -> Result<()> {
-        if let Some(Some(own)) = self.with_span(key, |open| open.record.carried.clone()) {
+        if let Some(Some(own)) = self
+            .spans()
+            .with_span(key, |open| open.record.carried.clone())
+        {
             parent.carried = Some(Arc::new(Carried {
                 tracestate: parent.tracestate().to_owned(),
                 baggage: own.baggage.clone(),
             }));
         }
-        self.set_remote_parent(key, parent).ok_or_else(unseen)?
+        self.spans()
+            .set_remote_parent(key, parent)
+            .ok_or_else(unseen)?
     }
 }
 
@@ -169,8 +174,8 @@ fn unseen() -> Error {
 /// Reads `span`, or its nearest visible ancestor if a per-layer filter hides it.
 pub(crate) fn read_nearest<T>(span: &Span, read: fn(&mut OpenSpan) -> T) -> Option<T> {
     let (handle, key) = locate(span)?;
-    let visit = |key| handle.with_span(key, read);
-    visit(key).or_else(|| handle.find_upwards(|_| span.id(), visit))
+    let visit = |key| handle.spans().with_span(key, read);
+    visit(key).or_else(|| handle.spans().find_upwards(|_| span.id(), visit))
 }
 
 fn context(span: &Span) -> Option<SpanContext> {
@@ -299,7 +304,7 @@ impl SpanExt for Span {
             for (key, value) in attributes {
                 encoded.set(key, value.borrowed());
             }
-            handle.add_link(&mut open.record, &to, &encoded)
+            handle.spans().add_link(&mut open.record, &to, &encoded)
         })
     }
 

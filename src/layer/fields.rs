@@ -8,11 +8,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tracing_core::field::{Field, Visit};
 use tracing_core::span;
 
-use crate::clock::now_ns;
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
 use crate::record::{
     Attributes, SpanId, SpanKind, SpanRecord, StatusCode, TextList, Value, ValueRef, keys,
 };
+use crate::sys::clock::now_ns;
 
 /// The name of an event that reports an error.
 pub(super) const EXCEPTION: &str = "exception";
@@ -184,7 +184,9 @@ fn set_error(handle: &Handle, span: &mut SpanRecord, name: &str, error: &ErrorTe
     error.set_field(name, &mut span.attributes);
     let mut attributes = Attributes::for_event(handle.settings().max_event_attributes);
     error.set_exception(&mut attributes);
-    handle.add_event(span, now_ns(), EXCEPTION, &attributes);
+    handle
+        .spans()
+        .add_event(span, now_ns(), EXCEPTION, &attributes);
 }
 
 /// A span that is new, or whose lock is held.
@@ -236,22 +238,23 @@ struct SharedSpan<'a>(&'a Handle, SpanKey);
 impl Destination for SharedSpan<'_> {
     fn value(&mut self, name: &'static str, value: ValueRef<'_>) {
         self.0
+            .spans()
             .with_span(self.1, |span| set(&mut span.record, name, value));
     }
 
     fn error(&mut self, name: &'static str, error: &ErrorText) {
-        self.0.with_span(self.1, |span| {
+        self.0.spans().with_span(self.1, |span| {
             set_error(self.0, &mut span.record, name, error)
         });
     }
 }
 
 pub(super) fn record_late(handle: &Handle, key: SpanKey, values: &span::Record<'_>) {
-    if handle.is_span_recording(key) {
+    if handle.spans().is_span_recording(key) {
         values.record(&mut Visitor(SharedSpan(handle, key)));
     } else {
         // With no formatting, no code of the user's runs under the lock.
-        handle.if_undecided(key, |span| {
+        handle.spans().if_undecided(key, |span| {
             values.record(&mut Visitor(OwnSpan {
                 handle,
                 span,

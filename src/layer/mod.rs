@@ -1,9 +1,9 @@
-//! `tracing` callbacks to records, and W3C propagation.
+//! `tracing` callbacks to records, and the methods that `SpanExt` adds to a span.
 
+mod bridge;
 mod event;
 mod ext;
 mod fields;
-pub(crate) mod w3c;
 
 use std::any::TypeId;
 use std::sync::OnceLock;
@@ -13,13 +13,14 @@ use tracing_core::{Dispatch, Event, Interest, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
+pub(crate) use bridge::ContextBridge;
 pub use ext::{SpanExt, Status, current_ids};
 #[cfg(feature = "otel-0_33")]
 pub(crate) use ext::{locate, read_nearest};
 
-use crate::pipeline::{Handle, OpenSpan, SpanKey, thread};
+use crate::pipeline::{Handle, OpenSpan, SpanKey};
 use crate::record::{self, Class, SpanContext};
-use crate::{Builder, config};
+use crate::sys::thread;
 
 /// The layer that turns `tracing` spans into OTLP spans.
 ///
@@ -38,17 +39,9 @@ use crate::{Builder, config};
 pub struct TenzrLayer {
     /// `None` inside if the pipeline could not start.
     started: OnceLock<Option<Started>>,
+    /// Called on first use, unless the layer was built with its pipeline.
+    start: fn() -> Option<Started>,
 }
-
-/// The layer as set up from the environment. See [the type](struct@TenzrLayer).
-#[allow(non_upper_case_globals)]
-#[allow(
-    clippy::declare_interior_mutable_const,
-    reason = "each use is a new layer"
-)]
-pub const TenzrLayer: TenzrLayer = TenzrLayer {
-    started: OnceLock::new(),
-};
 
 #[derive(Debug)]
 pub(crate) struct Started {
@@ -57,28 +50,28 @@ pub(crate) struct Started {
     pub location: bool,
     /// Whether a guard will shut the pipeline down.
     pub guarded: bool,
-    #[cfg(feature = "otel-0_33")]
-    pub activate_context: bool,
+    pub bridge: Option<&'static dyn ContextBridge>,
 }
 
 impl TenzrLayer {
-    /// Sets the layer up in code. Whatever is left unset comes from the environment.
-    pub fn builder() -> Builder {
-        Builder::new()
+    pub(crate) const fn started_by(start: fn() -> Option<Started>) -> Self {
+        Self {
+            started: OnceLock::new(),
+            start,
+        }
     }
 
     pub(crate) fn from_started(started: Started) -> Self {
         Self {
             started: OnceLock::from(Some(started)),
+            start: || None,
         }
     }
 
     /// A layer that `reload` swaps in gets no `on_layer`, so its first span starts it too.
     #[inline]
     fn start(&self) -> Option<&Started> {
-        self.started
-            .get_or_init(config::start_from_environment)
-            .as_ref()
+        self.started.get_or_init(self.start).as_ref()
     }
 
     #[inline]
@@ -103,12 +96,8 @@ impl Started {
     /// lock, and stays in registers.
     #[inline(always)]
     fn usual_parent(&self, span: &Attributes<'_>) -> Option<SpanContext> {
-        #[cfg(feature = "otel-0_33")]
-        if self.activate_context {
-            return None;
-        }
-        span.is_contextual()
-            .then(|| self.handle.shared_current_context())?
+        (span.is_contextual() && self.bridge.is_none())
+            .then(|| self.handle.spans().lock_free_parent())?
     }
 
     #[inline(never)]
@@ -122,16 +111,22 @@ impl Started {
 
     #[inline(always)]
     fn begin(&self, span: &Attributes<'_>, id: &Id, parent: Option<SpanContext>) {
-        self.handle.begin(id.into(), parent, Class::Span, |open| {
-            open.record.head.callsite = Some(span.metadata());
-            fields::record_new(&self.handle, open, span);
-        });
+        self.handle
+            .spans()
+            .begin(id.into(), parent, Class::Span, |open| {
+                open.record.head.callsite = Some(span.metadata());
+                fields::record_new(&self.handle, open, span);
+            });
     }
 
     /// The span `id` if this layer sees it, and otherwise its nearest ancestor that the layer does.
     fn visible(&self, id: &Id) -> Option<SpanKey> {
-        let known = |key| self.handle.is_open(key).then_some(key);
-        known(id.into()).or_else(|| self.handle.find_upwards(|_| Some(id.clone()), known))
+        let known = |key| self.handle.spans().is_open(key).then_some(key);
+        known(id.into()).or_else(|| {
+            self.handle
+                .spans()
+                .find_upwards(|_| Some(id.clone()), known)
+        })
     }
 
     #[inline]
@@ -144,14 +139,14 @@ impl Started {
     where
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
-        let expose = |id: &Id| self.handle.with_span(id.into(), OpenSpan::expose);
+        let expose = |id: &Id| self.handle.spans().with_span(id.into(), OpenSpan::expose);
         if span.is_contextual() {
-            let entered = self.handle.entered_context();
-            #[cfg(feature = "otel-0_33")]
-            if self.activate_context
-                && let Some(foreign) = crate::otel_0_33::foreign_parent()
-            {
-                return Some(self.handle.adopt(foreign));
+            let entered = self
+                .handle
+                .spans()
+                .find_entered(|key| self.handle.spans().with_span(key, OpenSpan::expose));
+            if let Some(foreign) = self.bridge.and_then(ContextBridge::foreign_parent) {
+                return Some(self.handle.spans().adopt(foreign));
             }
             if entered.is_some() || subscriber.current_span().id().is_none() {
                 return entered;
@@ -212,16 +207,16 @@ where
 
     fn on_follows_from(&self, id: &Id, follows: &Id, _: Context<'_, S>) {
         if let Some(Started { handle, .. }) = self.started()
-            && handle.is_span_recording(id.into())
+            && handle.spans().is_span_recording(id.into())
         {
             // The other span may have closed already. The link is then counted as dropped.
-            let to = handle.with_span(follows.into(), OpenSpan::expose);
+            let to = handle.spans().with_span(follows.into(), OpenSpan::expose);
             let (to, attributes) = (
                 to.unwrap_or(SpanContext::NONE),
                 record::Attributes::for_link(0),
             );
-            handle.with_span(id.into(), |span| {
-                handle.add_link(&mut span.record, &to, &attributes)
+            handle.spans().with_span(id.into(), |span| {
+                handle.spans().add_link(&mut span.record, &to, &attributes)
             });
         }
     }
@@ -234,15 +229,16 @@ where
             Some(parent) => started.visible(parent),
             None if event.is_contextual() => started
                 .handle
-                .entered_key()
+                .spans()
+                .find_entered(|key| started.handle.spans().is_open(key).then_some(key))
                 .or_else(|| started.visible(subscriber.current_span().id()?)),
             None => None,
         };
         match key {
-            Some(key) if started.handle.is_span_recording(key) => {
+            Some(key) if started.handle.spans().is_span_recording(key) => {
                 event::record(started, key, event);
             }
-            Some(key) => started.handle.if_undecided(key, |span| {
+            Some(key) => started.handle.spans().if_undecided(key, |span| {
                 span.head.dropped_events = span.head.dropped_events.saturating_add(1);
             }),
             None => {}
@@ -252,27 +248,25 @@ where
     fn on_enter(&self, id: &Id, _: Context<'_, S>) {
         if let Some(started) = self.started() {
             started.handle.in_use();
-            started.handle.enter(id.into());
-            #[cfg(feature = "otel-0_33")]
-            if started.activate_context {
-                crate::otel_0_33::activate(&started.handle, id.into());
+            started.handle.spans().enter(id.into());
+            if let Some(bridge) = started.bridge {
+                bridge.entered(&started.handle, id.into());
             }
         }
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {
         if let Some(started) = self.started() {
-            #[cfg(feature = "otel-0_33")]
-            if started.activate_context {
-                crate::otel_0_33::deactivate(&started.handle, id.into());
+            if let Some(bridge) = started.bridge {
+                bridge.exited(&started.handle, id.into());
             }
-            started.handle.exit(id.into());
+            started.handle.spans().exit(id.into());
         }
     }
 
     fn on_close(&self, id: Id, _: Context<'_, S>) {
         if let Some(started) = self.started() {
-            started.handle.end((&id).into());
+            started.handle.spans().end((&id).into());
         }
     }
 

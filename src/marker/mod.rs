@@ -21,6 +21,7 @@
 //! With no [`TenzrLayer`](struct@crate::TenzrLayer) in the current subscriber nothing is recorded,
 //! but levels are still counted.
 
+pub(crate) mod forward;
 mod nested;
 mod parent;
 mod started;
@@ -29,9 +30,10 @@ pub use nested::{RangeGuard, range, range_pop, range_push};
 pub use parent::Parent;
 pub use started::{RangeId, range_start, range_stop};
 
-use crate::pipeline::{Handle, PauseScope, SpanKey, thread};
+use crate::pipeline::{Handle, PauseScope, SpanKey};
 use crate::record::{Class, Named, Note, SpanContext};
-use crate::{clock, forward};
+use crate::sys::clock;
+use crate::sys::thread;
 
 /// Opens a [range](crate::marker::range) that lasts until the end of the enclosing block. The
 /// arguments are those of [`format!`].
@@ -54,7 +56,7 @@ macro_rules! range {
 pub fn mark(name: &str) {
     forward::mark(name);
     if let Some(handle) = Handle::current()
-        && let Some(parent) = handle.sampled_parent()
+        && let Some(parent) = handle.spans().sampled_parent()
     {
         handle.emit_finished(&parent, Class::Mark, |record| {
             let now = clock::now_ns();
@@ -92,7 +94,7 @@ fn set_paused(thread_id: u64, pause: bool) {
         id => PauseScope::Thread(id),
     };
     if let Some(handle) = Handle::current() {
-        handle.set_paused(scope, pause);
+        handle.spans().set_paused(scope, pause);
     }
 }
 
@@ -128,7 +130,7 @@ fn note_name(named: Named, name: &str) {
 
 /// Opens the span of a range.
 fn begin(handle: &Handle, key: SpanKey, parent: Option<SpanContext>, name: &str, is_async: bool) {
-    handle.begin(key, parent, Class::Range, |open| {
+    handle.spans().begin(key, parent, Class::Range, |open| {
         open.record.head.is_async = is_async;
         if open.is_recording() {
             open.record.name.push_str(name);

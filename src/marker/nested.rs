@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
-use crate::forward;
+use crate::marker::forward;
 use crate::pipeline::{Handle, SpanKey};
 use crate::record::keys;
 
@@ -18,8 +18,8 @@ impl Pushed {
     fn close(self) -> usize {
         forward::pop(self.key);
         if let Some(handle) = self.handle {
-            handle.exit(self.key);
-            handle.end(self.key);
+            handle.spans().exit(self.key);
+            handle.spans().end(self.key);
         }
         self.level
     }
@@ -32,9 +32,11 @@ impl Drop for Stack {
     fn drop(&mut self) {
         for Pushed { key, handle, .. } in self.0.drain(..).rev() {
             let Some(handle) = handle else { continue };
-            handle.with_span(key, |it| it.record.attributes.set(keys::UNFINISHED, true));
-            handle.exit(key);
-            handle.end(key);
+            handle
+                .spans()
+                .with_span(key, |it| it.record.attributes.set(keys::UNFINISHED, true));
+            handle.spans().exit(key);
+            handle.spans().end(key);
         }
     }
 }
@@ -52,8 +54,8 @@ fn push(key: SpanKey, name: &str) -> Option<usize> {
     let level = with_stack(|stack| Some(stack.len()))?;
     let handle = Handle::current();
     if let Some(handle) = &handle {
-        super::begin(handle, key, handle.current_context(), name, false);
-        handle.enter(key);
+        super::begin(handle, key, handle.spans().current_parent(), name, false);
+        handle.spans().enter(key);
     }
     forward::push(key, name);
     with_stack(|stack| {

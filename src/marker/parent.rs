@@ -2,8 +2,8 @@
 
 use super::RangeId;
 use crate::Result;
-use crate::layer::w3c;
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
+use crate::record::w3c;
 use crate::record::{Class, SpanContext};
 
 /// A span or range to put work under: from another thread, from a task that shares its thread with
@@ -27,7 +27,7 @@ pub struct Parent(SpanContext);
 impl Parent {
     /// The innermost span or range that this thread is in, if any.
     pub fn current() -> Option<Self> {
-        Self::new(Handle::current()?.current_context()?)
+        Self::new(Handle::current()?.spans().current_parent()?)
     }
 
     /// The range with this id, unless it has been stopped or there is no layer.
@@ -61,8 +61,10 @@ impl Parent {
         let handle = Handle::current().filter(|it| !it.is_orphaned());
         let _entered = handle.map(|handle| {
             let (key, context) = (SpanKey::unique(), self.context(&handle));
-            handle.begin(key, None, Class::Span, |it| it.stand_in_for(&context));
-            handle.enter(key);
+            handle
+                .spans()
+                .begin(key, None, Class::Span, |it| it.stand_in_for(&context));
+            handle.spans().enter(key);
             Entered(handle, key)
         });
         work()
@@ -74,7 +76,7 @@ impl Parent {
 
     fn context(&self, handle: &Handle) -> SpanContext {
         match self.0.remote {
-            true => handle.adopt(self.0.clone()),
+            true => handle.spans().adopt(self.0.clone()),
             false => self.0.clone(),
         }
     }
@@ -85,7 +87,7 @@ struct Entered(Handle, SpanKey);
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        self.0.exit(self.1);
-        self.0.end(self.1);
+        self.0.spans().exit(self.1);
+        self.0.spans().end(self.1);
     }
 }

@@ -1,8 +1,10 @@
 //! Ranges that belong to the process: one thread starts them, and any thread stops them.
 
-use crate::pipeline::{Handle, OpenSpan, SpanKey, thread};
+use crate::marker::forward;
+use crate::pipeline::{Handle, OpenSpan, SpanKey};
 use crate::record::{Class, SpanContext};
-use crate::{clock, forward};
+use crate::sys::clock;
+use crate::sys::thread;
 
 /// Names a range from [`range_start`]. It converts to and from a `u64`, for other languages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +28,7 @@ impl RangeId {
         // Zero is the key of every free slot.
         let key = (self.0 != 0).then_some(SpanKey(self.0))?;
         let handle = Handle::holding(key)?;
-        let changed = handle.with_span(key, |open| {
+        let changed = handle.spans().with_span(key, |open| {
             // A made-up number can be the key of a `tracing` span or of a pushed range.
             let head = &open.record.head;
             (head.class == Class::Range && head.is_async).then(|| change(open))
@@ -41,7 +43,7 @@ impl RangeId {
 /// [`Parent::of`](super::Parent::of).
 #[must_use = "the id is needed to stop the range"]
 pub fn range_start(name: &str) -> RangeId {
-    start_under(name, Handle::current_context)
+    start_under(name, |handle| handle.spans().current_parent())
 }
 
 pub(super) fn start_under(
@@ -67,7 +69,7 @@ pub fn range_stop(id: RangeId) -> bool {
         head.end_ns = clock::now_ns();
         head.is_async = head.thread_id != thread::id();
     });
-    let stopped = found.is_some_and(|(handle, ())| handle.end(key));
+    let stopped = found.is_some_and(|(handle, ())| handle.spans().end(key));
     if !stopped && let Some(handle) = Handle::current() {
         handle.warn("unknown range", || {
             format!(

@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::stats::Losses;
-use super::{LossReason, Stats};
-use crate::sync::lock;
+use super::stats::{LossReason, Losses, Stats};
+use crate::sys::sync::lock;
 
 #[derive(Clone, Debug, Default)]
 struct Tally {
@@ -28,7 +27,7 @@ impl Tally {
 }
 
 #[derive(Debug, Default)]
-struct Books {
+struct Totals {
     made: u64,
     /// One for each exporter. Every span that is made enters all of them.
     tallies: Vec<Tally>,
@@ -38,15 +37,15 @@ struct Books {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Accounts(Mutex<Books>);
+pub(super) struct Accounts(Mutex<Totals>);
 
 impl Accounts {
     pub fn open(self: &Arc<Self>) -> Account {
-        let mut books = lock(&self.0);
-        books.tallies.push(Tally::default());
+        let mut totals = lock(&self.0);
+        totals.tallies.push(Tally::default());
         Account {
             accounts: self.clone(),
-            index: books.tallies.len() - 1,
+            index: totals.tallies.len() - 1,
         }
     }
 
@@ -56,10 +55,10 @@ impl Accounts {
 
     /// Enters new spans, which are `lost` already if they could not be queued.
     pub fn enter(&self, spans: u64, lost: Option<LossReason>) {
-        let mut books = lock(&self.0);
-        books.made += spans;
-        if let Some(reason) = lost.or(books.closed.then_some(LossReason::AfterShutdown)) {
-            for tally in &mut books.tallies {
+        let mut totals = lock(&self.0);
+        totals.made += spans;
+        if let Some(reason) = lost.or(totals.closed.then_some(LossReason::AfterShutdown)) {
+            for tally in &mut totals.tallies {
                 tally.lost[reason as usize] += spans;
             }
         }
@@ -71,10 +70,10 @@ impl Accounts {
 
     /// Counts all that is pending as lost. An answer that comes later changes nothing.
     pub fn close(&self) {
-        let mut books = lock(&self.0);
-        let made = books.made;
-        books.closed = true;
-        for tally in &mut books.tallies {
+        let mut totals = lock(&self.0);
+        let made = totals.made;
+        totals.closed = true;
+        for tally in &mut totals.tallies {
             let pending = made.saturating_sub(tally.delivered + tally.lost.iter().sum::<u64>());
             tally.lost[LossReason::Undelivered as usize] += pending;
             if pending > 0 && tally.last_error.is_none() {
@@ -84,26 +83,26 @@ impl Accounts {
     }
 
     pub fn stats(&self) -> Stats {
-        let books = lock(&self.0);
+        let totals = lock(&self.0);
         let badness = |it: &&Tally| (it.lost.iter().sum::<u64>(), u64::MAX - it.delivered);
-        let worst = books.tallies.iter().max_by_key(badness);
-        worst.unwrap_or(&Tally::default()).stats(books.made)
+        let worst = totals.tallies.iter().max_by_key(badness);
+        worst.unwrap_or(&Tally::default()).stats(totals.made)
     }
 
     /// Describes what was lost since the last call, by the exporter that lost the most in that time.
     pub fn take_new_losses(&self) -> Option<String> {
-        let mut books = lock(&self.0);
+        let mut totals = lock(&self.0);
         let new = |it: &&Tally| it.lost.iter().sum::<u64>() - it.reported.iter().sum::<u64>();
-        let worst = books.tallies.iter().max_by_key(new)?;
-        let losses = worst.stats(books.made).losses_since(&worst.reported);
-        for tally in &mut books.tallies {
+        let worst = totals.tallies.iter().max_by_key(new)?;
+        let losses = worst.stats(totals.made).losses_since(&worst.reported);
+        for tally in &mut totals.tallies {
             tally.reported = tally.lost;
         }
         losses
     }
 }
 
-/// One exporter's page in the accounts.
+/// One exporter's entry in the accounts.
 #[derive(Clone, Debug)]
 pub(crate) struct Account {
     accounts: Arc<Accounts>,
@@ -112,10 +111,10 @@ pub(crate) struct Account {
 
 impl Account {
     fn update(&self, answered: u64, change: impl FnOnce(&mut Tally)) {
-        let mut books = lock(&self.accounts.0);
-        if !books.closed {
-            books.answered += answered;
-            change(&mut books.tallies[self.index]);
+        let mut totals = lock(&self.accounts.0);
+        if !totals.closed {
+            totals.answered += answered;
+            change(&mut totals.tallies[self.index]);
         }
     }
 

@@ -6,9 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use super::{exit, thread};
-use crate::sync::lock;
-use crate::text::printable;
+use crate::sys::stderr::to_stderr;
+use crate::sys::sync::lock;
+use crate::sys::text::printable;
+use crate::sys::{process, thread};
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 /// A reporter that takes longer than this is left to finish by itself.
@@ -39,7 +40,7 @@ impl Diagnostics {
     }
 
     pub(super) fn is_due(&self, topic: &'static str) -> bool {
-        if exit::is_exiting() {
+        if process::is_exiting() {
             return false;
         }
         let (mut last_said, now) = (lock(&self.last_said), Instant::now());
@@ -57,7 +58,7 @@ impl Diagnostics {
         let Some(reporter) = &self.reporter else {
             return to_stderr(&message);
         };
-        if !thread::is_muted() && !exit::is_exiting() {
+        if !thread::is_muted() && !process::is_exiting() {
             return report(reporter, &message);
         }
         // A reporter is likely to log through `tracing`. That is muted on the worker, and at exit
@@ -86,20 +87,4 @@ impl fmt::Debug for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Diagnostics").finish_non_exhaustive()
     }
-}
-
-/// Writes one line. On Unix it avoids the lock of `std::io::stderr`, which a thread that is
-/// exiting, or one that did not survive a fork, may be holding.
-pub(super) fn to_stderr(message: &str) {
-    let line = format!("tenzr: {message}\n");
-    #[cfg(unix)]
-    // SAFETY: the pointer and the length describe `line`, which outlives the call.
-    unsafe {
-        libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
-    }
-    #[cfg(not(unix))]
-    drop(std::io::Write::write_all(
-        &mut std::io::stderr(),
-        line.as_bytes(),
-    ));
 }

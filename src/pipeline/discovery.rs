@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing_core::Dispatch;
 use tracing_core::dispatcher::get_default;
-use tracing_core::span::Id;
 use tracing_subscriber::Registry;
-use tracing_subscriber::registry::LookupSpan;
 
-use super::{Handle, SpanKey, exit, thread};
+use super::handle::Handle;
+use super::open::{SpanKey, innermost_pipeline};
+use super::registry;
 use crate::{Error, ErrorKind, Result};
 
 /// The layer was swapped into a subscriber, and has not yet learned which.
@@ -48,14 +48,22 @@ impl Handle {
 
     pub(crate) fn of(dispatch: &Dispatch) -> Option<Self> {
         dispatch.downcast_ref::<Self>().cloned().or_else(|| {
-            let on = |address| exit::find(|it| it.0.registry.load(Relaxed) == address);
+            let on = |address| registry::find(|it| it.0.registry.load(Relaxed) == address);
             on(registry_address(dispatch)?).or_else(|| on(UNKNOWN))
         })
     }
 
+    /// The pipeline in which a [unique](SpanKey::unique) key is open, whichever thread asks.
+    pub(crate) fn holding(key: SpanKey) -> Option<Self> {
+        let holds = |handle: &Self| handle.spans().is_open(key);
+        Self::current()
+            .filter(holds)
+            .or_else(|| registry::find(holds))
+    }
+
     fn of_innermost_span() -> Option<Self> {
-        let id = thread::innermost_pipeline()?;
-        exit::find(|it| it.id() == id)
+        let id = innermost_pipeline()?;
+        registry::find(|it| it.id() == id)
     }
 
     /// Notes which subscriber the layer is part of.
@@ -66,21 +74,8 @@ impl Handle {
             .or_else(|| registry_address(dispatch))
         {
             self.0.registry.store(address, Relaxed);
-            let _ = self.0.subscriber.set(dispatch.downgrade());
+            self.spans().set_subscriber(dispatch);
         }
-    }
-
-    /// Offers a span of the registry's and then its ancestors to `visit`, until it returns a value.
-    /// Unlike a layer's own view of the registry, this starts even from a span that a filter hides.
-    pub(crate) fn find_upwards<T>(
-        &self,
-        from: impl FnOnce(&Dispatch) -> Option<Id>,
-        mut visit: impl FnMut(SpanKey) -> Option<T>,
-    ) -> Option<T> {
-        let dispatch = self.0.subscriber.get()?.upgrade()?;
-        let id = from(&dispatch)?;
-        let mut scope = dispatch.downcast_ref::<Registry>()?.span(&id)?.scope();
-        scope.find_map(|span| visit((&span.id()).into()))
     }
 
     /// Notes that the layer is getting calls. One that was swapped in is never told by whom, so it

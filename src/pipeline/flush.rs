@@ -1,16 +1,18 @@
-//! Waiting for the worker: flush and shutdown.
+//! Waiting for the worker: flush, shutdown, and attaching a sink.
 //!
 //! The caller keeps the deadline, so that it holds even if the worker is stuck in a sink. Nothing
 //! here may use a thread-local or a tokio runtime: it runs in `atexit` handlers and async tasks.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::stats::Losses;
-use super::worker::Command;
-use super::{Handle, LossReason, Source, thread};
-use crate::sync::lock;
+use super::command::{Command, Reply, SinkId};
+use super::handle::{Handle, next_id};
+use super::sink::{Sink, Source};
+use super::stats::{LossReason, Losses};
+use crate::sys::sync::lock;
+use crate::sys::thread;
 use crate::{Error, ErrorKind, Result};
 
 /// How long to wait with no answer from any destination. With the sources' time, under 5 s.
@@ -18,41 +20,6 @@ const PATIENCE: Duration = Duration::from_millis(4500);
 /// How long to wait while answers keep coming.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const SOURCE_TIME: Duration = Duration::from_secs(1);
-const SOURCE_TIME_AT_EXIT: Duration = Duration::from_millis(200);
-
-/// Where the worker leaves its answer.
-#[derive(Debug, Default)]
-pub(super) struct Reply {
-    answer: Mutex<Option<Result<()>>>,
-    ready: Condvar,
-}
-
-impl Reply {
-    /// The first answer stands.
-    pub fn give(&self, answer: Result<()>) {
-        lock(&self.answer).get_or_insert(answer);
-        self.ready.notify_all();
-    }
-
-    pub fn is_given(&self) -> bool {
-        lock(&self.answer).is_some()
-    }
-
-    fn wait(&self, timeout: Duration) -> Option<Result<()>> {
-        let waited = self
-            .ready
-            .wait_timeout_while(lock(&self.answer), timeout, |it| it.is_none());
-        waited.unwrap_or_else(PoisonError::into_inner).0.clone()
-    }
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Flushing {
-    closing: AtomicBool,
-    close_reply: Arc<Reply>,
-    /// What the sinks said to their last flush.
-    pub closed: OnceLock<Result<()>>,
-}
 
 impl Handle {
     /// Waits until every span that has ended is delivered or lost.
@@ -68,7 +35,7 @@ impl Handle {
         let started = Instant::now();
         self.collect_sources();
         let answer = self.ask_since(started, Command::Flush);
-        if self.0.is_orphaned() {
+        if self.is_orphaned() {
             return answer;
         }
         let answer = answer.and_then(|()| self.sit_out_shutdown(started));
@@ -99,8 +66,27 @@ impl Handle {
         self.ask(Command::Sync)
     }
 
+    /// Adds a capture or a trace file. It gets every record emitted after this returns, and perhaps
+    /// a few from just before.
+    pub(crate) fn attach(&self, sink: Box<dyn Sink>) -> SinkId {
+        let id = SinkId(next_id());
+        self.0.recorders.fetch_add(1, Ordering::Relaxed);
+        if !self.is_orphaned() {
+            // What was emitted before must not reach it, so the worker empties the queue first.
+            let _ = self.ask(|reply| Command::Attach(id, sink, reply));
+        }
+        id
+    }
+
+    /// Gives a sink all that has been emitted and its last flush, and drops it. Call it once.
+    pub(crate) fn detach(&self, id: SinkId) -> Result<()> {
+        self.collect_sources();
+        self.0.recorders.fetch_sub(1, Ordering::Relaxed);
+        self.ask(|reply| Command::Detach(id, reply))
+    }
+
     fn sources(&self) -> Vec<Arc<dyn Source>> {
-        match self.0.is_orphaned() {
+        match self.is_orphaned() {
             true => Vec::new(),
             false => lock(&self.0.sources)
                 .iter()
@@ -109,12 +95,12 @@ impl Handle {
         }
     }
 
-    pub(super) fn collect_sources(&self) {
+    fn collect_sources(&self) {
         let deadline = Instant::now() + SOURCE_TIME;
         self.sources().iter().for_each(|it| it.flush(deadline));
     }
 
-    pub(super) fn ask(&self, command: impl FnOnce(Arc<Reply>) -> Command) -> Result<()> {
+    fn ask(&self, command: impl FnOnce(Arc<Reply>) -> Command) -> Result<()> {
         self.ask_since(Instant::now(), command)
     }
 
@@ -123,7 +109,7 @@ impl Handle {
         started: Instant,
         command: impl FnOnce(Arc<Reply>) -> Command,
     ) -> Result<()> {
-        if self.0.is_orphaned() {
+        if self.is_orphaned() {
             let message = "this pipeline belongs to the parent process; build one after the fork";
             return Err(Error::new(ErrorKind::InvalidState, message));
         }
@@ -170,17 +156,11 @@ impl Handle {
 
     /// Tells the worker to deliver what there is and stop. It does not wait.
     pub(crate) fn begin_shutdown(&self) {
-        if !self.0.is_orphaned() && !self.0.flushing.closing.swap(true, Ordering::SeqCst) {
-            self.emit_unfinished();
+        if !self.is_orphaned() && !self.0.flushing.closing.swap(true, Ordering::SeqCst) {
+            self.spans().emit_unfinished();
             let reply = self.0.flushing.close_reply.clone();
             let _ = self.0.queue.send(Command::Close(reply));
         }
-    }
-
-    pub(super) fn begin_shutdown_at_exit(&self) {
-        let deadline = Instant::now() + SOURCE_TIME_AT_EXIT;
-        self.sources().iter().for_each(|it| it.at_exit(deadline));
-        self.begin_shutdown();
     }
 
     /// Whether the worker has finished its last flush.
@@ -206,7 +186,7 @@ impl Handle {
 
     /// Delivers what there is and stops. The error covers every loss in the pipeline's life.
     pub(crate) fn shutdown(&self) -> Result<()> {
-        if self.0.is_orphaned() {
+        if self.is_orphaned() {
             return Ok(());
         }
         let started = Instant::now();
@@ -236,7 +216,7 @@ impl Handle {
                 }
             }
         };
-        if !self.0.is_orphaned() && Arc::strong_count(&self.0) > 2 {
+        if !self.is_orphaned() && Arc::strong_count(&self.0) > 2 {
             let _ = std::thread::Builder::new()
                 .name("tenzr-late".into())
                 .spawn(watch);

@@ -10,11 +10,11 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
-use super::accounts::Accounts;
-use super::worker::Command;
-use super::{Budget, LossReason};
+use super::accounts::{Accounts, Budget};
+use super::command::Command;
+use super::stats::LossReason;
 use crate::record::{Batch, SpanRecord};
-use crate::sync::{QuickLock, lock};
+use crate::sys::sync::{QuickLock, lock};
 
 /// A lane is handed over once it holds this much.
 const BATCH_BYTES: usize = 32 << 10;

@@ -4,8 +4,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::accounts::Accounts;
-use super::{Account, Budget, Diagnostics};
+use super::accounts::{Account, Accounts, Budget};
+use super::diagnostics::Diagnostics;
 use crate::Result;
 use crate::record::{Batch, Metric};
 
@@ -58,10 +58,6 @@ impl SinkContext {
 pub(crate) trait Source: Send + Sync {
     /// Emits what can be had by the deadline. It runs on the thread that flushes or shuts down.
     fn flush(&self, deadline: Instant);
-
-    /// The process is exiting. It runs in an `atexit` handler, where this thread's thread-locals
-    /// are gone and a driver may already be unloaded.
-    fn at_exit(&self, _deadline: Instant) {}
 }
 
 /// Something that the worker asks for metrics at each interval, and at a flush.
@@ -75,7 +71,9 @@ impl SinkContext {
     pub fn for_test() -> Self {
         Self {
             accounts: Arc::default(),
-            budget: Arc::new(Budget::new(super::Settings::default().max_queue_bytes)),
+            budget: Arc::new(Budget::new(
+                super::settings::Settings::default().max_queue_bytes,
+            )),
             diagnostics: Diagnostics::new(Some(Arc::new(|_| {}))),
         }
     }
@@ -84,7 +82,7 @@ impl SinkContext {
         self.accounts.enter(spans, None);
     }
 
-    pub fn stats(&self) -> super::Stats {
+    pub fn stats(&self) -> super::stats::Stats {
         self.accounts.stats()
     }
 }

@@ -9,25 +9,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::flush::Reply;
+use super::accounts::Account;
+use super::command::{Command, Reply, SinkId};
+use super::diagnostics::Diagnostics;
 use super::queue::Queue;
-use super::{Account, Diagnostics, MetricSource, Settings, Sink, SinkContext, SinkId, thread};
+use super::settings::Settings;
+use super::sink::{MetricSource, Sink, SinkContext};
 use crate::record::{Batch, Named, Note};
+use crate::sys::thread;
 use crate::{Error, ErrorKind, Result};
 
 /// Names remembered for sinks that are attached later.
 const MAX_NAMES: usize = 16_384;
-
-pub(super) enum Command {
-    Attach(SinkId, Box<dyn Sink>, Arc<Reply>),
-    Detach(SinkId, Arc<Reply>),
-    AddMetrics(Arc<dyn MetricSource>),
-    Say(String),
-    /// Empties the queue, and flushes the attached sinks.
-    Sync(Arc<Reply>),
-    Flush(Arc<Reply>),
-    Close(Arc<Reply>),
-}
 
 pub(super) struct Worker {
     queue: Arc<Queue>,

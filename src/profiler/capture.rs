@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use super::memory::{Memory, MemorySink};
 use crate::format::Trace;
 use crate::pipeline::SinkId;
-use crate::sink::memory::{Memory, MemorySink};
-use crate::sync::lock;
+use crate::sys::sync::lock;
 use crate::{Error, ErrorKind, Handle, Result, device};
 
 const DEFAULT_MAX_BYTES: usize = 256 << 20;

@@ -27,6 +27,7 @@
 //! They wait for tenzr's worker, though never for a collector.
 
 mod capture;
+mod memory;
 mod session;
 
 use std::path::Path;

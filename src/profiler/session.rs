@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Capture;
-use crate::format::replace_file;
+use crate::sys::file::replace_file;
 use crate::{Handle, Result};
 
 /// Captures for as long as it lives, and writes a Chrome trace file when it is dropped, even by a

@@ -3,7 +3,7 @@
 //! A producer fills a reusable [`SpanRecord`]; the pipeline copies it into a [`Batch`]; a sink
 //! reads it back as a [`SpanView`]. Attributes, events and links are held as OTLP protobuf from the
 //! moment they are set. That is as compact as any format of our own, needs no allocation per value,
-//! and leaves the exporter nothing to do but copy. Times are nanoseconds on [`crate::clock`].
+//! and leaves the exporter nothing to do but copy. Times are nanoseconds on [`crate::sys::clock`].
 
 #![cfg_attr(
     not(all(feature = "grpc", feature = "hardware", feature = "wgpu-30")),
@@ -16,9 +16,11 @@ mod ids;
 pub(crate) mod keys;
 mod metric;
 mod note;
+mod sampler;
 mod span;
 mod value;
 mod view;
+pub(crate) mod w3c;
 pub(crate) mod wire;
 
 pub(crate) use attributes::{Attributes, AttributesView, key_bit};
@@ -29,6 +31,7 @@ pub(crate) use ids::{BaggageItem, Carried, SpanContext};
 pub use ids::{SpanId, TraceId};
 pub(crate) use metric::{Histogram, Metric, MetricKind, Point, Reading};
 pub(crate) use note::{Named, Note, Sample, Track};
+pub use sampler::Sampler;
 pub(crate) use span::{Class, SpanHead, SpanKind, SpanRecord, StatusCode};
 pub use value::Value;
 pub(crate) use value::{TextList, ValueRef};

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::format::{Counter, Trace, replace_file};
+use crate::format::{Counter, Trace};
+use crate::sys::file::replace_file;
 
 /// Keeps the page to a few megabytes, and drawing it interactive.
 const MAX_EVENTS: usize = 200_000;

@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use self::plan::Planned;
 use super::{Kind, Slice, Trace, classify, json};
-use crate::layer::w3c;
+use crate::record::w3c;
 use crate::record::{
     Attributes, Class, SpanContext, SpanId, SpanRecord, StatusCode, TraceId, ValueRef, keys,
 };
-use crate::{Error, ErrorKind, Handle, Result, clock};
+use crate::sys::clock;
+use crate::{Error, ErrorKind, Handle, Result};
 
 /// Times before September 2001 count from a boot or from the start of a profile, not from 1970.
 const FIRST_WALL_CLOCK_NS: i64 = 1_000_000_000_000_000_000;

@@ -2,15 +2,14 @@
 
 mod chrome;
 mod lanes;
-mod replace;
 mod streaming;
 
 use std::io::{self, Write};
 use std::path::Path;
 
+use crate::sys::file::replace_file;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-pub(crate) use replace::replace_file;
 pub(crate) use streaming::TraceFile;
 
 use self::chrome::{ChromeWriter, TRAILER};

@@ -9,12 +9,13 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::chrome::{ChromeWriter, TRAILER};
-use super::replace::{replace_and_keep_open, write_error};
 use super::{CHUNK_BYTES, is_gzip};
 use crate::format::Output;
 use crate::format::records::Recorder;
 use crate::record::Batch;
-use crate::{Error, Result, clock};
+use crate::sys::clock;
+use crate::sys::file::{replace_and_keep_open, write_error};
+use crate::{Error, Result};
 
 const DAY_NS: i64 = 86_400_000_000_000;
 /// Threads and streams can come and go without end. Past this many they are all forgotten, and

@@ -8,10 +8,10 @@ use prost::Message;
 use tracing_subscriber::prelude::*;
 
 use super::*;
+use crate::export::otlp::{Encoder, Encoding};
 use crate::gpu::{DeviceInfo, Engine, GpuStats, GpuTracerConfig, ScopeKind, Storage};
 use crate::pipeline::{Sink, Source};
 use crate::record::{Batch, Class};
-use crate::sink::otlp::{Encoder, Encoding};
 
 struct NoFrontEnd;
 

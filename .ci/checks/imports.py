@@ -1,0 +1,116 @@
+#!/usr/bin/env python3
+"""A folder of src/ imports only from lower levels, and the files of pipeline/ form no circle."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from support.process import ROOT, passed
+
+SOURCE = ROOT / "src"
+LEVELS = [
+    ["error"],
+    ["sys"],
+    ["record"],
+    ["pipeline"],
+    ["layer", "export", "gpu", "format"],
+    ["frontend", "analysis", "device"],
+    ["marker", "profiler"],
+    ["hardware", "bridge", "setup"],
+    ["otel"],
+]
+# Each imports only from those before it.
+PIPELINE = [
+    "settings",
+    "stats",
+    "accounts",
+    "diagnostics",
+    "sink",
+    "command",
+    "queue",
+    "emitter",
+    "open",
+    "worker",
+    "handle",
+    "flush",
+    "registry",
+    "discovery",
+]
+
+
+def code(file: Path) -> str:
+    """The file without its comments and unit tests, which may refer to anything."""
+    text = re.split(r"^#\[cfg\((?:all\()?test\b.*\nmod \w+ \{", file.read_text(), flags=re.M)[0]
+    return re.sub(r"//.*", "", text)
+
+
+def files(folder: Path) -> Iterator[Path]:
+    for file in sorted(folder.rglob("*.rs")):
+        if file.stem != "tests" and "tests" not in file.relative_to(folder).parts:
+            yield file
+
+
+def first_names(text: str, prefix: str) -> set[str]:
+    """The names that follow `prefix::`, alone or in braces."""
+    names = set(re.findall(rf"(?<![\w:]){prefix}::(\w+)", text))
+    for group in re.findall(rf"(?<![\w:]){prefix}::\{{([^;]*)\}};", text):
+        names.update(re.findall(r"(?:^|,)\s*(\w+)", re.sub(r"\{[^{}]*\}", "", group)))
+    return names
+
+
+def homes(root: Path) -> dict[str, str]:
+    """The module that each name comes from, for those that `root` re-exports."""
+    found: dict[str, str] = {}
+    for module, names in re.findall(r"use (\w+)::([^;]*);", code(root)):
+        for name in re.findall(r"\w+", names):
+            found.setdefault(name, module)
+    return found
+
+
+def between_folders() -> Iterator[str]:
+    level = {folder: number for number, folders in enumerate(LEVELS) for folder in folders}
+    home = homes(SOURCE / "lib.rs") | {"otel_0_32": "otel", "otel_0_33": "otel"}
+    for file in files(SOURCE):
+        own = Path(file.relative_to(SOURCE).parts[0]).stem
+        if own in ("lib", "bin"):
+            continue
+        if own not in level:
+            yield f"src/{own} has no level"
+            continue
+        for name in sorted(first_names(code(file), "crate")):
+            other = name if name in level else home.get(name, own)
+            if other != own and level[other] >= level[own]:
+                yield f"{file.relative_to(ROOT)} imports {name} from {other}"
+
+
+def within_pipeline() -> Iterator[str]:
+    folder = SOURCE / "pipeline"
+    home = homes(folder / "mod.rs")
+    for file in files(folder):
+        parts = file.relative_to(folder).parts
+        own = Path(parts[0]).stem
+        if own == "mod":
+            continue
+        if own not in PIPELINE:
+            yield f"src/pipeline/{own} has no place in the order"
+            continue
+        depth = len(parts) - (file.stem == "mod")
+        names = first_names(code(file), "::".join(["super"] * depth))
+        for name in sorted(names | first_names(code(file), "crate::pipeline")):
+            other = name if name in PIPELINE else home.get(name, own)
+            if PIPELINE.index(other) > PIPELINE.index(own):
+                yield f"{file.relative_to(ROOT)} imports {name} from {other}"
+
+
+def main() -> None:
+    faults = [*between_folders(), *within_pipeline()]
+    if faults:
+        sys.exit("imports must lead down:\n" + "\n".join(faults))
+    passed("every import leads down")
+
+
+if __name__ == "__main__":
+    main()

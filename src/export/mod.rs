@@ -1,0 +1,5 @@
+//! Sinks that send spans out of the process.
+
+pub(crate) mod console;
+pub(crate) mod delivery;
+pub(crate) mod otlp;

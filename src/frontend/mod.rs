@@ -1,0 +1,7 @@
+//! The GPU front ends. Each knows one API, and hands its timestamps to [`crate::gpu`].
+
+#[cfg(feature = "cuda")]
+pub mod cuda;
+#[cfg(feature = "wgpu-30")]
+#[path = "wgpu/mod.rs"]
+pub mod wgpu_30;

@@ -1,0 +1,237 @@
+//! wgpu's part of collecting: reads finished recordings, and lends out idle ones.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use wgpu_profiler::GpuTimerQueryResult;
+
+use super::link::Link;
+use super::pool::{Pool, SetLimit};
+use super::probe::Schedule;
+use super::recording::{DEVICE_LOST, NEVER_SUBMITTED, NO_QUERY_SET, Purpose, Recorded, Recording};
+use super::results::{Join, RAW_TICKS, restore};
+use super::watch::Progress;
+use crate::gpu::{self, Backend, Round, Scope, Timing};
+use crate::sys::clock::now_ns;
+use crate::sys::sync::lock;
+
+/// How many frames of results are kept for a program that reads them itself.
+const MAX_KEPT_FRAMES: usize = 4;
+/// Results that no poll has brought this long after their work never come. That happens when a
+/// callback of the program's panics: wgpu then drops all the others that were due.
+const GIVE_UP_NS: u64 = 1_000_000_000;
+
+pub(super) type Collector = gpu::Collector<Readback>;
+
+#[derive(Debug)]
+pub(super) struct Readback {
+    pub link: Link,
+    pub limit: Arc<SetLimit>,
+    pub schedule: Schedule,
+    /// `None` until the program first asks for a frame's results.
+    pub kept_frames: Mutex<Option<VecDeque<Vec<GpuTimerQueryResult>>>>,
+    idle: Pool,
+    serial: AtomicU32,
+    memory_due_ns: AtomicU64,
+}
+
+impl Readback {
+    pub fn new(link: Link, max_query_sets: u32) -> Self {
+        Self {
+            link,
+            limit: Arc::new(SetLimit::new(max_query_sets)),
+            schedule: Schedule::default(),
+            kept_frames: Mutex::default(),
+            idle: Pool::default(),
+            serial: AtomicU32::new(0),
+            memory_due_ns: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Backend for Readback {
+    type Pending = Recording;
+    type State = Vec<Scope>;
+
+    fn collect(
+        collector: &Collector,
+        pending: &mut VecDeque<Recording>,
+        scopes: &mut Vec<Scope>,
+        round: &mut Round,
+    ) {
+        collector.link.contain(|| {
+            for _ in 0..pending.len() {
+                let next = pending.pop_front();
+                pending.extend(next.and_then(|next| collector.advance(next, scopes, round)));
+            }
+        });
+    }
+
+    fn poll(&self) {
+        self.link.poll();
+    }
+
+    /// A recording that is dropped counts its own scopes as lost.
+    fn abandon(_: &Collector, _: Recording) {}
+}
+
+impl Collector {
+    pub(super) fn begin(self: &Arc<Self>, purpose: Purpose) -> Option<Recording> {
+        let idle = self.idle.take().filter(|_| self.link.check_readable());
+        let mut recording = idle.or_else(|| Recorded::new(self))?;
+        recording.restart(purpose, self.serial.fetch_add(1, Ordering::Relaxed));
+        recording.configure(true, purpose != Purpose::Calibration);
+        Some(recording)
+    }
+
+    /// Takes from the limit, freeing what is idle or finished if it has to.
+    pub(super) fn take_sets(&self, sets: u32) -> bool {
+        let take = || loop {
+            if self.limit.try_take(sets) {
+                return true;
+            }
+            if self.idle.take().is_none() {
+                return false;
+            }
+        };
+        take() || (self.try_collect().collected && take())
+    }
+
+    /// Hands in a recording that has just been submitted, so that the program's own next poll
+    /// brings its results.
+    pub(super) fn hand_in_submitted(&self, mut recording: Recording) {
+        // Not contained: wgpu keeps an entry for ever for each thread that used an error scope, and
+        // a buffer that was good enough to submit raises no error here.
+        if recording.request_results().is_ok() {
+            self.hand_in(recording);
+        }
+    }
+
+    /// Returns the recording if it has to wait longer.
+    fn advance(
+        &self,
+        mut recording: Recording,
+        scopes: &mut Vec<Scope>,
+        round: &mut Round,
+    ) -> Option<Recording> {
+        if !self.link.check_readable() {
+            recording.current.fate = DEVICE_LOST;
+            return None;
+        }
+        let was_mapping = recording.current.mapping;
+        recording.request_results().ok()?;
+        if !recording.current.mapping {
+            return Some(recording);
+        }
+        round.requested |= !was_mapping;
+
+        // Frames that the program ended itself are all readable once our closing submit is done.
+        let lent = recording
+            .current
+            .bare
+            .as_ref()
+            .is_some_and(|it| it.lent_mutably);
+        let ready = !(lent && recording.any_resolve(Progress::Submitted));
+        match ready.then(|| recording.profiler.process_finished_frame(RAW_TICKS)) {
+            Some(Some(results)) => self.export(recording, results, scopes),
+            _ if round.polled && is_hopeless(&mut recording) => {}
+            _ => {
+                round.still_waiting(recording.current.started_ns);
+                return Some(recording);
+            }
+        }
+        None
+    }
+
+    fn export(
+        &self,
+        mut recording: Recording,
+        mut results: Vec<GpuTimerQueryResult>,
+        scopes: &mut Vec<Scope>,
+    ) {
+        let mut reusable = true;
+        while let Some(more) = recording.profiler.process_finished_frame(RAW_TICKS) {
+            results.extend(more);
+            reusable = false;
+        }
+        // Browsers refine the period while the program runs.
+        let period_ns = f64::from(self.link.queue.get_timestamp_period());
+        let purpose = recording.current.purpose;
+        if purpose == Purpose::Frame {
+            self.keep(&results, period_ns);
+        }
+
+        scopes.clear();
+        let opened = recording.scopes();
+        let (frame, log) = recording.parts();
+        let mut join = Join::new(frame, log, scopes, now_ns());
+        join.add(results);
+        let Join {
+            seen,
+            noted,
+            straggler,
+            ..
+        } = join;
+        let handle = recording.current.handle.take();
+        let why_lost = if recording.current.refused {
+            NO_QUERY_SET
+        } else {
+            NEVER_SUBMITTED
+        };
+        recording.settle(seen);
+        recording.restart(purpose, 0);
+
+        self.engine.place(scopes, period_ns, &mut recording.storage);
+        if let Some(handle) = handle {
+            self.read_memory();
+            if self.link.lacks_features() && scopes.iter().any(|it| it.timing == Timing::Untimed) {
+                self.engine
+                    .say_once("untimed", || self.link.describe_missing_features());
+            }
+            self.engine
+                .count_lost(opened.saturating_sub(noted).into(), NEVER_SUBMITTED);
+            self.engine.export(&handle, scopes, why_lost);
+        }
+        scopes.clear();
+        if reusable && !straggler && recording.storage.is_reusable() {
+            self.idle.put(recording);
+        }
+    }
+
+    fn keep(&self, results: &[GpuTimerQueryResult], period_ns: f64) {
+        if let Some(frames) = &mut *lock(&self.kept_frames) {
+            let mut copy = results.to_vec();
+            restore(&mut copy, period_ns);
+            if frames.len() == MAX_KEPT_FRAMES {
+                frames.pop_front();
+            }
+            frames.push_back(copy);
+        }
+    }
+
+    /// wgpu's report lists every allocation under the allocator's lock, so it is taken once a
+    /// second at most, and for a thousandth of the time at most.
+    fn read_memory(&self) {
+        let before_ns = now_ns();
+        if before_ns < self.memory_due_ns.load(Ordering::Relaxed) {
+            return;
+        }
+        if let Some(report) = self.link.device.generate_allocator_report() {
+            self.engine
+                .set_memory(report.total_allocated_bytes, report.total_reserved_bytes);
+        }
+        let pause_ns = ((now_ns() - before_ns) * 1_000).max(1_000_000_000);
+        self.memory_due_ns
+            .store(before_ns + pause_ns, Ordering::Relaxed);
+    }
+}
+
+fn is_hopeless(recording: &mut Recording) -> bool {
+    if recording.any_resolve(Progress::Submitted) {
+        return false;
+    }
+    let now_ns = now_ns();
+    let since_ns = *recording.current.overdue_since_ns.get_or_insert(now_ns);
+    now_ns.saturating_sub(since_ns) > GIVE_UP_NS
+}

@@ -1,0 +1,145 @@
+//! Uploads, readbacks and waits, which only the host can time.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc::{self, TryRecvError};
+use std::time::Duration;
+
+use super::recording::DEVICE_LOST;
+use super::{GpuTracer, Label};
+use crate::gpu::{Direction, Scope, ScopeKind, Timing, Work};
+use crate::sys::clock::now_ns;
+use crate::sys::thread;
+use crate::{Error, ErrorKind, Result};
+
+impl GpuTracer {
+    /// `queue.write_buffer` as a `gpu_transfer:` span.
+    ///
+    /// It is timed on the host, and covers the copy into staging memory. The copy from there runs
+    /// ahead of the next submit, where wgpu cannot time it.
+    pub fn write_buffer(
+        &self,
+        label: impl Label,
+        buffer: &wgpu::Buffer,
+        offset: wgpu::BufferAddress,
+        data: &[u8],
+    ) {
+        let work = Work::transfer(Direction::CpuToGpu, data.len() as u64);
+        let queue = &self.collector().link.queue;
+        self.on_host(label, work, || queue.write_buffer(buffer, offset, data));
+    }
+
+    /// Blocks until a submission is done, as a `gpu_sync:` span.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Device`] if wgpu rejected the submission, or the driver reports a lost device.
+    pub fn wait(&self, label: impl Label, submission: wgpu::SubmissionIndex) -> Result<()> {
+        self.on_host(label, sync(), || self.block_on(Some(submission)))
+    }
+
+    /// Maps a `MAP_READ` buffer, returns its bytes and unmaps it.
+    ///
+    /// The copy out of the mapping is a `gpu_transfer:` span, timed on the host. If the device is
+    /// still using the buffer, this blocks first, as a `gpu_sync:` span.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] without `MAP_READ` or with a size that is no multiple of four,
+    /// and [`ErrorKind::Device`] if the buffer is mapped already or the device is lost. A
+    /// destroyed buffer also raises wgpu's validation error, as it does in `map_async`.
+    pub fn read_buffer(&self, label: impl Label, buffer: &wgpu::Buffer) -> Result<Vec<u8>> {
+        let name = label.as_ref();
+        let failure = |kind, cause: &dyn std::fmt::Display| {
+            Error::new(kind, format!("cannot read back {name:?}: {cause}"))
+        };
+        if !buffer.usage().contains(wgpu::BufferUsages::MAP_READ) {
+            let cause = format!("the buffer has {:?}, without MAP_READ", buffer.usage());
+            return Err(failure(ErrorKind::InvalidInput, &cause));
+        }
+        if !buffer.size().is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT) {
+            let cause = format!("its size, {}, is not a multiple of 4", buffer.size());
+            return Err(failure(ErrorKind::InvalidInput, &cause));
+        }
+        if buffer.size() == 0 {
+            return Ok(Vec::new());
+        }
+        let (sender, mapping) = mpsc::channel();
+        buffer.map_async(wgpu::MapMode::Read, .., move |result| {
+            drop(sender.send(result))
+        });
+        self.collector().link.poll();
+        let mapped = match mapping.try_recv() {
+            Err(TryRecvError::Empty) => self.on_host(name, sync(), || {
+                loop {
+                    self.block_on(None)?;
+                    // Another thread's poll may have taken the callback, and be about to run it.
+                    match mapping.recv_timeout(Duration::from_millis(10)) {
+                        Err(mpsc::RecvTimeoutError::Timeout) => {}
+                        answer => break Ok(answer.ok()),
+                    }
+                }
+            })?,
+            answer => answer.ok(),
+        };
+        if !matches!(mapped, Some(Ok(()))) {
+            let cause = "the buffer is mapped already or destroyed, or the device is lost";
+            return Err(failure(ErrorKind::Device, &cause));
+        }
+        let work = Work::transfer(Direction::GpuToCpu, buffer.size());
+        let copy = || buffer.get_mapped_range(..).map(|view| view.to_vec());
+        let bytes = self.on_host(name, work, copy);
+        let bytes = bytes.map_err(|error| failure(ErrorKind::Device, &error))?;
+        buffer.unmap();
+        Ok(bytes)
+    }
+
+    fn block_on(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        let wait = wgpu::PollType::Wait {
+            submission_index,
+            timeout: None,
+        };
+        let link = &self.collector().link;
+        let cause = loop {
+            match catch_unwind(AssertUnwindSafe(|| link.device.poll(wait.clone()))) {
+                Ok(Ok(_)) => return Ok(()),
+                // GL gives up after two seconds even with no timeout.
+                Ok(Err(wgpu::PollError::Timeout)) => {}
+                Ok(Err(error)) => break error.to_string(),
+                // The panic is from a callback of the program's.
+                Err(panic) if link.check_alive() => resume_unwind(panic),
+                Err(_) => break DEVICE_LOST.into(),
+            }
+        };
+        let message = format!("cannot wait for the GPU: {cause}");
+        Err(Error::new(ErrorKind::Device, message))
+    }
+
+    fn on_host<T>(&self, label: impl Label, work: Work, call: impl FnOnce() -> T) -> T {
+        let engine = &self.collector().engine;
+        let Some((handle, context)) = engine.origin() else {
+            return call();
+        };
+        let start_ns = now_ns();
+        let output = call();
+        let scope = Scope {
+            timing: Timing::host(start_ns, now_ns()),
+            label: label.into(),
+            context: Some(context),
+            thread_id: thread::id(),
+            work,
+            ..Scope::default()
+        };
+        engine.export(&handle, &[scope], "");
+        if engine.has_summaries() {
+            self.wake();
+        }
+        output
+    }
+}
+
+fn sync() -> Work {
+    Work {
+        kind: ScopeKind::Sync,
+        ..Work::default()
+    }
+}

@@ -1,0 +1,181 @@
+//! A scope between its opening and its end, apart from whatever holds the encoder or pass.
+
+use wgpu_profiler::GpuProfilerQuery;
+
+use super::recording::{Note, Recorded};
+use super::watch::Recorder;
+use crate::gpu::Work;
+use crate::record::{SpanContext, SpanId};
+use crate::sys::thread;
+
+/// The name of a scope: a `&str`, a `String` or the like. Text that is not owned is copied only if
+/// the scope is timed.
+pub trait Label: AsRef<str> + Into<String> {}
+
+impl<T: AsRef<str> + Into<String>> Label for T {}
+
+#[derive(Default)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would cost an allocation per scope"
+)]
+pub(super) enum Open {
+    /// It is not to be recorded, nor is anything inside it.
+    #[default]
+    Off,
+    /// It is counted as lost, as is all inside it.
+    Refused,
+    On(Timed),
+}
+
+pub(super) struct Timed {
+    query: GpuProfilerQuery,
+    note: Note,
+    /// The `tracing` span that it is under.
+    span_id: SpanId,
+}
+
+/// A scope that has been let in, and has no query yet.
+struct Admitted(Note, SpanId);
+
+impl Admitted {
+    #[inline]
+    fn with(self, query: GpuProfilerQuery) -> Open {
+        Open::On(Timed {
+            query,
+            note: self.0,
+            span_id: self.1,
+        })
+    }
+}
+
+pub(super) fn root_note<R: Recorder>(at: &Recorded, context: SpanContext, recorder: &R) -> Note {
+    Note {
+        context: Some(context),
+        watch: Some(at.watch(recorder)),
+        thread_id: thread::id(),
+        ..Note::default()
+    }
+}
+
+impl Open {
+    pub fn root<R: Recorder>(
+        at: &Recorded,
+        context: SpanContext,
+        label: impl Label,
+        recorder: &mut R,
+    ) -> Self {
+        if !at.admit() {
+            return Self::Refused;
+        }
+        let span_id = context.span_id;
+        Admitted(root_note(at, context, recorder), span_id)
+            .with(at.profiler.begin_query(label, recorder))
+    }
+
+    /// `Err` holds the child, if it is not to be timed.
+    #[inline]
+    #[allow(clippy::result_large_err, reason = "both sides are about as large")]
+    fn admit_child(&self, at: &Recorded, inside_pass: bool) -> Result<Admitted, Self> {
+        let outer = match self {
+            Self::Off => return Err(Self::Off),
+            Self::Refused => {
+                at.count_refused();
+                return Err(Self::Refused);
+            }
+            Self::On(outer) => outer,
+        };
+        // It stays under the enclosing scope unless another `tracing` span has become current.
+        let current = at
+            .current
+            .handle
+            .get()
+            .and_then(|it| it.spans().current_parent());
+        let context = current.filter(|it| it.is_span() && it.span_id != outer.span_id);
+        if context.as_ref().is_some_and(|it| !it.is_sampled()) {
+            return Err(Self::Off);
+        }
+        if !at.admit() {
+            return Err(Self::Refused);
+        }
+        let span_id = context.as_ref().map_or(outer.span_id, |it| it.span_id);
+        let note = Note {
+            context,
+            thread_id: thread::id(),
+            inside_pass,
+            ..Note::default()
+        };
+        Ok(Admitted(note, span_id))
+    }
+
+    pub fn query(&self) -> Option<&GpuProfilerQuery> {
+        match self {
+            Self::On(timed) => Some(&timed.query),
+            _ => None,
+        }
+    }
+
+    pub fn child<R: Recorder>(&self, at: &Recorded, label: impl Label, recorder: &mut R) -> Self {
+        match self.admit_child(at, recorder.is_pass()) {
+            Ok(child) => child.with(
+                at.profiler
+                    .begin_query(label, recorder)
+                    .with_parent(self.query()),
+            ),
+            Err(untimed) => untimed,
+        }
+    }
+
+    /// Opens a child that is a pass. `begin` gets the label, and the query if there is one.
+    #[inline]
+    pub fn pass<'e, P>(
+        &self,
+        at: Option<&Recorded>,
+        label: impl Label,
+        encoder: &'e mut wgpu::CommandEncoder,
+        begin: impl FnOnce(&'e mut wgpu::CommandEncoder, &str, Option<&GpuProfilerQuery>) -> P,
+    ) -> (Self, P) {
+        match at.map(|at| (at, self.admit_child(at, false))) {
+            None => (Self::Off, begin(encoder, label.as_ref(), None)),
+            Some((_, Err(untimed))) => (untimed, begin(encoder, label.as_ref(), None)),
+            Some((at, Ok(child))) => {
+                let query = at
+                    .profiler
+                    .begin_pass_query(label, encoder)
+                    .with_parent(self.query());
+                let pass = begin(encoder, &query.label, Some(&query));
+                (child.with(query), pass)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn work(&mut self) -> Option<&mut Work> {
+        match self {
+            Self::On(timed) => Some(&mut timed.note.work),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn close<R: Recorder>(&mut self, at: &Recorded, recorder: &mut R) {
+        if let Self::On(Timed {
+            mut query, note, ..
+        }) = std::mem::take(self)
+        {
+            query.pid = at.add_note(note);
+            at.profiler.end_query(recorder, query);
+        }
+    }
+}
+
+pub(super) fn begin_compute_pass<'e>(
+    encoder: &'e mut wgpu::CommandEncoder,
+    label: &str,
+    query: Option<&GpuProfilerQuery>,
+) -> wgpu::ComputePass<'e> {
+    encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
+        label: Some(label),
+        timestamp_writes: query.and_then(GpuProfilerQuery::compute_pass_timestamp_writes),
+    })
+}

@@ -1,0 +1,332 @@
+//! One encoder's or one frame's worth of scopes, in a wgpu-profiler of its own.
+//!
+//! A profiler that is shared needs a lock from the first scope to the submit, drops frames in
+//! silence when the GPU lags, and never recovers from a leaked query. One that holds a single frame
+//! has none of these faults, and goes back to a pool afterwards.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use wgpu_profiler::{EndFrameError, GpuProfiler, GpuProfilerSettings};
+
+use super::collector::Collector;
+use super::pool::{History, SetLimit, sets_for};
+use super::watch::{Progress, Recorder, Watch, identity};
+use crate::gpu::{Engine, Storage, Work};
+use crate::pipeline::Handle;
+use crate::record::SpanContext;
+use crate::sys::clock::now_ns;
+use crate::sys::sync::QuickLock;
+
+/// Results carry no user data, but they do return a query's `pid`. Ours hold this bit, which no
+/// process id has, then seven bits that tell frames apart, then the index of a [`Note`].
+pub(super) const OURS: u32 = 1 << 31;
+const INDEX_MASK: u32 = (1 << 24) - 1;
+const FRAME_TAGS: u32 = 127;
+
+pub(super) const NEVER_SUBMITTED: &str = "their encoder was never submitted";
+pub(super) const DEVICE_LOST: &str = "the device was lost";
+pub(super) const NO_QUERY_SET: &str =
+    "too many were waiting for results (see GpuTracerConfig::max_query_sets)";
+
+/// What tenzr knows about a scope and wgpu-profiler does not.
+#[derive(Debug, Default)]
+pub(super) struct Note {
+    pub context: Option<SpanContext>,
+    /// For a root, the index of its encoder's watch.
+    pub watch: Option<usize>,
+    pub thread_id: u64,
+    pub inside_pass: bool,
+    pub work: Work,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    pub notes: Vec<Note>,
+    pub watches: Vec<Watch>,
+}
+
+/// Scopes that a frame opened on the bare profiler, unseen by tenzr.
+#[derive(Debug)]
+pub(super) struct Bare {
+    pub since_ns: u64,
+    pub context: Option<SpanContext>,
+    /// The program may have ended frames on it, too.
+    pub lent_mutably: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Encoder,
+    Frame,
+    Calibration,
+}
+
+/// What one use of a recording adds to it.
+#[derive(Debug)]
+pub(super) struct Use {
+    pub purpose: Purpose,
+    pub tag: u32,
+    pub handle: OnceLock<Handle>,
+    pub bare: Option<Bare>,
+    pub started_ns: u64,
+    pub mapping: bool,
+    /// Since when its work has been known to be over, with the results still to come.
+    pub overdue_since_ns: Option<u64>,
+    /// It got no query set, so scopes on the bare profiler went untimed.
+    pub refused: bool,
+    /// What to report if it is dropped with scopes in it.
+    pub fate: &'static str,
+    scopes: AtomicU32,
+    resolved: u32,
+}
+
+impl Use {
+    fn new(purpose: Purpose, serial: u32) -> Self {
+        Self {
+            purpose,
+            tag: OURS | (serial % FRAME_TAGS) << 24,
+            handle: OnceLock::new(),
+            bare: None,
+            started_ns: now_ns(),
+            mapping: false,
+            overdue_since_ns: None,
+            refused: false,
+            fate: NEVER_SUBMITTED,
+            scopes: AtomicU32::new(0),
+            resolved: 0,
+        }
+    }
+}
+
+pub(super) type Recording = Box<Recorded>;
+
+pub(super) struct Recorded {
+    pub profiler: GpuProfiler,
+    pub engine: Arc<Engine>,
+    pub storage: Storage,
+    pub current: Use,
+    log: QuickLock<Log>,
+    collector: Weak<Collector>,
+    unmappable: Option<wgpu::Buffer>,
+    limit: Arc<SetLimit>,
+    /// How many scopes the sets that it has taken from `limit` have room for.
+    room: AtomicU32,
+    history: History,
+}
+
+impl Recorded {
+    pub fn new(collector: &Arc<Collector>) -> Option<Recording> {
+        let settings = GpuProfilerSettings::default();
+        Some(Box::new(Self {
+            profiler: GpuProfiler::new(&collector.link.device, settings).ok()?,
+            engine: Arc::clone(&collector.engine),
+            storage: Storage::default(),
+            current: Use::new(Purpose::Encoder, 0),
+            log: QuickLock::default(),
+            collector: Arc::downgrade(collector),
+            unmappable: collector.link.unmappable().cloned(),
+            limit: Arc::clone(&collector.limit),
+            room: AtomicU32::new(0),
+            history: History::default(),
+        }))
+    }
+
+    /// Forgets its scopes, which are then not counted as lost.
+    pub fn restart(&mut self, purpose: Purpose, serial: u32) {
+        self.current = Use::new(purpose, serial);
+        let log = self.log();
+        log.notes.clear();
+        log.watches.clear();
+    }
+
+    pub fn configure(&mut self, timers: bool, debug_groups: bool) {
+        // It fails only for a limit of no pending frames.
+        let _ = self.profiler.change_settings(GpuProfilerSettings {
+            enable_timer_queries: timers,
+            enable_debug_groups: debug_groups,
+            // More than one is pending only if the program ends frames on the bare profiler.
+            max_num_pending_frames: 64,
+        });
+    }
+
+    pub fn log(&mut self) -> &mut Log {
+        self.log.get_mut()
+    }
+
+    pub fn parts(&mut self) -> (&Use, &mut Log) {
+        let log = self.log.get_mut();
+        (&self.current, log)
+    }
+
+    pub fn scopes(&self) -> u32 {
+        self.current.scopes.load(Ordering::Relaxed)
+    }
+
+    /// Makes room for one more scope, or counts it as lost.
+    #[inline]
+    pub fn admit(&self) -> bool {
+        let scopes = self.current.scopes.fetch_add(1, Ordering::Relaxed) + 1;
+        let admitted = self.profiler.settings().enable_timer_queries
+            && self.make_room(scopes)
+            && (!self.history.may_need_a_set(scopes) || self.device_is_alive());
+        if !admitted {
+            self.current.scopes.fetch_sub(1, Ordering::Relaxed);
+            self.count_refused();
+        }
+        admitted
+    }
+
+    /// A query set made on a lost device would turn the program's encoder into an error.
+    #[cold]
+    fn device_is_alive(&self) -> bool {
+        self.collector
+            .upgrade()
+            .is_some_and(|it| it.link.check_alive())
+    }
+
+    #[cold]
+    pub fn count_refused(&self) {
+        if self.current.purpose != Purpose::Calibration {
+            let lost = self
+                .collector
+                .upgrade()
+                .is_some_and(|it| it.link.known_lost());
+            self.engine
+                .count_lost(1, if lost { DEVICE_LOST } else { NO_QUERY_SET });
+        }
+    }
+
+    #[inline]
+    pub fn make_room(&self, scopes: u32) -> bool {
+        scopes <= self.room.load(Ordering::Relaxed) || self.grow(scopes)
+    }
+
+    #[cold]
+    fn grow(&self, scopes: u32) -> bool {
+        let Some(collector) = self.collector.upgrade().filter(|_| scopes <= INDEX_MASK) else {
+            return false;
+        };
+        let (sets, room) = sets_for(scopes);
+        let taken = sets.saturating_sub(self.sets());
+        if !self.device_is_alive() || !collector.take_sets(taken) {
+            return false;
+        }
+        // Another thread of the same frame may have made some of this room meanwhile.
+        let needed = sets.saturating_sub(sets_of(self.room.fetch_max(room, Ordering::Relaxed)));
+        self.limit.give_back(taken.saturating_sub(needed));
+        true
+    }
+
+    /// Accounts for the sets of `scopes`, now that the results show how many there were.
+    pub fn settle(&mut self, scopes: u32) {
+        let timers = self.profiler.settings().enable_timer_queries;
+        self.history.add_frame(scopes, timers);
+        if timers && scopes > *self.room.get_mut() {
+            let (sets, room) = sets_for(scopes);
+            self.limit.take_anyway(sets.saturating_sub(self.sets()));
+            *self.room.get_mut() = room;
+        }
+    }
+
+    pub fn has_sets(&self) -> bool {
+        self.sets() != 0
+    }
+
+    fn sets(&self) -> u32 {
+        sets_of(self.room.load(Ordering::Relaxed))
+    }
+
+    /// Returns the `pid` that finds the note again.
+    #[inline]
+    pub fn add_note(&self, note: Note) -> u32 {
+        let notes = &mut self.log.lock().notes;
+        notes.push(note);
+        self.current.tag | (notes.len() - 1) as u32
+    }
+
+    /// Follows `recorder` to the queue, and returns the index of its watch.
+    pub fn watch<R: Recorder>(&self, recorder: &R) -> usize {
+        // A second watch on one encoder does no harm, and a long search would.
+        const SEARCH: usize = 8;
+        let id = identity(recorder);
+        let watches = &mut self.log.lock().watches;
+        let mut latest = (0..watches.len()).rev().take(SEARCH);
+        let index = latest
+            .find(|&at| watches[at].recorder == id)
+            .unwrap_or_else(|| {
+                watches.push(Watch::new(recorder, self.unmappable.as_ref()));
+                watches.len() - 1
+            });
+        watches[index].unsubmitted_ns = now_ns();
+        index
+    }
+
+    pub fn has_unresolved_scopes(&self) -> bool {
+        self.scopes() != self.current.resolved
+    }
+
+    pub fn resolve(&mut self, encoder: &mut wgpu::CommandEncoder) {
+        self.profiler.resolve_queries(encoder);
+        self.current.resolved = self.scopes();
+        let index = self.watch(encoder);
+        self.log().watches[index].resolves = true;
+    }
+
+    /// Notes that the resolving encoder is finished, and whether tenzr is about to submit it.
+    pub fn stamp_unsubmitted(&mut self, submitting: bool) {
+        if let Some(watch) = self.log().watches.iter_mut().rfind(|it| it.resolves) {
+            (watch.unsubmitted_ns, watch.submitted_here) = (now_ns(), submitting);
+        }
+    }
+
+    /// Whether any encoder that resolves its timestamps has got exactly this far.
+    pub fn any_resolve(&mut self, progress: Progress) -> bool {
+        let watches = &self.log().watches;
+        watches
+            .iter()
+            .any(|it| it.resolves && it.progress() == progress)
+    }
+
+    /// Asks for the results, but only after the submit: mapping sooner would make that fail.
+    pub fn request_results(&mut self) -> Result<(), EndFrameError> {
+        if !self.current.mapping && !self.any_resolve(Progress::Recording) {
+            self.current.fate = "a query was still open at the end of their frame";
+            self.profiler.end_frame()?;
+            self.current.fate = "their results did not arrive in time";
+            self.current.mapping = true;
+        }
+        Ok(())
+    }
+}
+
+impl Use {
+    /// The index of the note that `pid` names, if it is a `pid` of this frame.
+    pub fn note_index(&self, pid: u32) -> Option<usize> {
+        (pid & !INDEX_MASK == self.tag).then_some((pid & INDEX_MASK) as usize)
+    }
+}
+
+fn sets_of(room: u32) -> u32 {
+    if room == 0 { 0 } else { sets_for(room).0 }
+}
+
+/// Every way in which scopes go missing ends here, so none goes uncounted.
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        self.limit.give_back(self.sets());
+        if self.scopes() != 0 && self.current.purpose != Purpose::Calibration {
+            self.engine
+                .count_lost(self.scopes().into(), self.current.fate);
+        }
+    }
+}
+
+impl fmt::Debug for Recorded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recording")
+            .field("scopes", &self.scopes())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,255 @@
+//! Takes a front end's submitted work to the engine, once the device has finished it.
+//!
+//! A front end implements [`Backend`], which knows one API's way to read timestamps. The inbox, the
+//! thread, flushing, the process's exit and forks are the same for all of them, and are here.
+//!
+//! Locks are taken in this order: `waiting`, then `inbox` or the engine's.
+
+mod exit;
+mod thread;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, TryLockError, Weak};
+use std::time::{Duration, Instant};
+
+use super::config::Settings;
+use super::{DeviceInfo, Engine};
+use crate::pipeline::Source;
+use crate::sys::clock::now_ns;
+use crate::sys::process::Birthplace;
+use crate::sys::sync::lock;
+use crate::{Error, ErrorKind, Result};
+
+/// How long a flush or a drop waits for the device.
+const FLUSH_TIME: Duration = Duration::from_secs(5);
+
+/// One GPU API's way to get timestamps back.
+pub(crate) trait Backend: Send + Sync + Sized + 'static {
+    /// Work that has been handed in, and whose timestamps have not been read.
+    type Pending: Send;
+    /// What a round may use and keep. Only one round runs at a time.
+    type State: Default + Send;
+
+    /// Removes what the device has finished from `pending`, and gives it to the engine. It calls
+    /// [`Round::still_waiting`] for the rest, and never waits.
+    fn collect(
+        collector: &Collector<Self>,
+        pending: &mut VecDeque<Self::Pending>,
+        state: &mut Self::State,
+        round: &mut Round,
+    );
+
+    /// Lets the API deliver results, if it needs a call for that. No lock is held, since the
+    /// program's callbacks may run and call back into tenzr.
+    fn poll(&self) {}
+
+    /// Counts work as lost, because the front end's life is over.
+    fn abandon(collector: &Collector<Self>, work: Self::Pending);
+}
+
+/// What one round of collection did and left.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Round {
+    /// It follows a poll of tenzr's own.
+    pub polled: bool,
+    pub collected: bool,
+    /// It asked for results, which the next poll may bring.
+    pub requested: bool,
+    /// When the oldest work that is still on the device was begun.
+    oldest_ns: Option<u64>,
+}
+
+impl Round {
+    /// Notes unfinished work. A flush that was called after `begun_ns` waits for it.
+    pub fn still_waiting(&mut self, begun_ns: u64) {
+        self.oldest_ns = Some(self.oldest_ns.map_or(begun_ns, |ns| ns.min(begun_ns)));
+    }
+}
+
+struct Waiting<B: Backend> {
+    pending: VecDeque<B::Pending>,
+    state: B::State,
+}
+
+/// It dereferences to its backend. Any thread may collect, and only `flush` waits.
+pub(crate) struct Collector<B: Backend> {
+    backend: B,
+    pub engine: Arc<Engine>,
+    birthplace: Birthplace,
+    /// Apart from `waiting`, so that handing work in never waits for a round to end.
+    inbox: Mutex<Vec<B::Pending>>,
+    waiting: Mutex<Waiting<B>>,
+    /// How many pieces of work `inbox` and `waiting` hold.
+    outstanding: AtomicUsize,
+    thread: thread::Background,
+    /// The exit handler knows of it.
+    enlisted: AtomicBool,
+}
+
+impl<B: Backend> Collector<B> {
+    /// True in a forked child, where neither the device nor our locks can be used.
+    pub fn is_inherited(&self) -> bool {
+        self.birthplace.is_inherited()
+    }
+
+    /// Takes work that is on its way to the device. Call [`wake`](Self::wake) afterwards.
+    pub fn hand_in(&self, work: B::Pending) {
+        self.outstanding.fetch_add(1, Ordering::SeqCst);
+        lock(&self.inbox).push(work);
+    }
+
+    pub fn outstanding(&self) -> usize {
+        self.outstanding.load(Ordering::SeqCst)
+    }
+
+    /// Exports whatever has finished, unless another thread is doing so.
+    pub fn try_collect(&self) -> Round {
+        match self.waiting.try_lock() {
+            Ok(mut waiting) => self.collect(&mut waiting, false),
+            Err(TryLockError::Poisoned(waiting)) => self.collect(&mut waiting.into_inner(), false),
+            Err(TryLockError::WouldBlock) => Round::default(),
+        }
+    }
+
+    pub fn poll_and_collect(&self) -> Round {
+        let round = || {
+            self.backend.poll();
+            self.collect(&mut lock(&self.waiting), true)
+        };
+        let first = round();
+        if !first.requested {
+            return first;
+        }
+        let second = round();
+        Round {
+            collected: first.collected || second.collected,
+            ..second
+        }
+    }
+
+    /// Waits for all that has been handed in, and exports it.
+    pub fn flush(&self) -> Result<()> {
+        if self.is_inherited() {
+            let message = "this tracer was made before a fork, and its device does not survive one";
+            return Err(Error::new(ErrorKind::InvalidState, message));
+        }
+        if self.flush_until(Instant::now() + FLUSH_TIME) {
+            return Ok(());
+        }
+        let device = self.engine.device_name();
+        let message = format!("{device} is still working after {FLUSH_TIME:?}");
+        Err(Error::new(ErrorKind::Timeout, message))
+    }
+
+    /// Returns false if the deadline came first.
+    fn flush_until(&self, deadline: Instant) -> bool {
+        let called_ns = now_ns();
+        let is_done = || {
+            self.outstanding() == 0
+                || (self.poll_and_collect().oldest_ns).is_none_or(|ns| ns > called_ns)
+        };
+        // Not a wait of the API's own. In wgpu, one with a timeout can panic while another thread
+        // polls, and on GL it holds a lock that every submit needs.
+        let (mut nap, mut finished) = (Duration::from_micros(50), is_done());
+        while !finished && Instant::now() < deadline {
+            std::thread::sleep(nap);
+            nap = (nap * 2).min(Duration::from_millis(5));
+            finished = is_done();
+        }
+        self.engine.export_summaries(true);
+        finished
+    }
+
+    /// The last collection. What the device has not finished by the deadline is counted as lost.
+    fn close(&self, deadline: Instant) {
+        self.flush_until(deadline);
+        let pending = &mut lock(&self.waiting).pending;
+        pending.extend(lock(&self.inbox).drain(..));
+        self.outstanding.fetch_sub(pending.len(), Ordering::SeqCst);
+        pending.drain(..).for_each(|work| B::abandon(self, work));
+        self.engine.report_total();
+    }
+
+    fn collect(&self, waiting: &mut Waiting<B>, polled: bool) -> Round {
+        let mut round = Round {
+            polled,
+            ..Round::default()
+        };
+        let Waiting { pending, state } = waiting;
+        pending.extend(lock(&self.inbox).drain(..));
+        let before = pending.len();
+        if before != 0 {
+            B::collect(self, pending, state, &mut round);
+            let finished = before - pending.len();
+            self.outstanding.fetch_sub(finished, Ordering::SeqCst);
+            round.collected = finished != 0;
+        }
+        round
+    }
+}
+
+impl<B: Backend> Deref for Collector<B> {
+    type Target = B;
+
+    fn deref(&self) -> &B {
+        &self.backend
+    }
+}
+
+impl<B: Backend> Source for Collector<B> {
+    fn flush(&self, deadline: Instant) {
+        self.flush_until(deadline);
+    }
+}
+
+impl<B: Backend> fmt::Debug for Collector<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Collector")
+            .field("device", &self.engine.device_name())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Owns a collector. Dropping it stops the thread, and waits for work that has been handed in.
+#[derive(Debug)]
+pub(crate) struct CollectorGuard<B: Backend>(Arc<Collector<B>>);
+
+impl<B: Backend> CollectorGuard<B> {
+    pub fn new(backend: B, device: DeviceInfo, settings: Settings) -> Self {
+        Self(Arc::new_cyclic(|this: &Weak<Collector<B>>| Collector {
+            backend,
+            engine: Engine::new(device, settings, this.clone()),
+            birthplace: Birthplace::here(),
+            inbox: Mutex::default(),
+            waiting: Mutex::new(Waiting {
+                pending: VecDeque::new(),
+                state: B::State::default(),
+            }),
+            outstanding: AtomicUsize::new(0),
+            thread: thread::Background::default(),
+            enlisted: AtomicBool::new(false),
+        }))
+    }
+}
+
+impl<B: Backend> Deref for CollectorGuard<B> {
+    type Target = Arc<Collector<B>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<B: Backend> Drop for CollectorGuard<B> {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            // A forked child has neither the thread nor the use of the device.
+            return std::mem::forget(Arc::clone(&self.0));
+        }
+        self.thread.stop();
+        self.close(Instant::now() + FLUSH_TIME);
+    }
+}

@@ -1,0 +1,120 @@
+//! Copies finished records into the calling thread's lane of a queue.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use super::queue::{Lane, Queue};
+use crate::record::{Note, SpanRecord};
+use crate::sys::process::Birthplace;
+use crate::sys::stderr::to_stderr;
+
+/// The producers' end of one pipeline's queue.
+#[derive(Clone)]
+pub(super) struct Emitter {
+    /// Tells pipelines apart.
+    pub pipeline: u64,
+    birthplace: Birthplace,
+    pub queue: Arc<Queue>,
+}
+
+struct OwnLane {
+    pipeline: u64,
+    birthplace: Birthplace,
+    queue: Weak<Queue>,
+    lane: Arc<Lane>,
+}
+
+impl Drop for OwnLane {
+    fn drop(&mut self) {
+        if !self.birthplace.is_inherited()
+            && let Some(queue) = self.queue.upgrade()
+        {
+            queue.close_lane(&self.lane);
+        }
+    }
+}
+
+thread_local!(static LANES: RefCell<Vec<OwnLane>> = const { RefCell::new(Vec::new()) });
+
+impl Emitter {
+    pub fn new(pipeline: u64, queue: Arc<Queue>) -> Self {
+        Self {
+            pipeline,
+            birthplace: Birthplace::here(),
+            queue,
+        }
+    }
+
+    /// True in a forked child. There the worker does not exist, and any lock may be held for ever,
+    /// so every way into the pipeline checks this first.
+    #[inline]
+    pub fn is_orphaned(&self) -> bool {
+        self.birthplace.is_inherited()
+    }
+
+    #[inline]
+    pub fn emit(&self, span: &SpanRecord) {
+        if self.is_orphaned() {
+            return count_orphan();
+        }
+        let queue = &self.queue;
+        self.with_lane(|lane| {
+            queue.write(lane, |batch| match span.is_plain() {
+                true => batch.push(span.view()),
+                false => queue.push_any(batch, span),
+            });
+        });
+    }
+
+    pub fn note(&self, note: Note) {
+        if !self.is_orphaned() {
+            let mut note = Some(note);
+            self.with_lane(|lane| {
+                let notes = note.take().into_iter();
+                self.queue
+                    .write(lane, |batch| notes.for_each(|note| batch.push_note(note)));
+            });
+        }
+    }
+
+    #[inline]
+    fn with_lane(&self, mut write: impl FnMut(&Lane)) {
+        let written = LANES.try_with(|lanes| {
+            let mut lanes = lanes.try_borrow_mut().ok()?;
+            let index = lanes.iter().position(|own| own.pipeline == self.pipeline);
+            let index = index.unwrap_or_else(|| self.add_lane(&mut lanes));
+            write(&lanes[index].lane);
+            Some(())
+        });
+        if !matches!(written, Ok(Some(()))) {
+            write(&self.queue.common_lane);
+        }
+    }
+
+    #[cold]
+    fn add_lane(&self, lanes: &mut Vec<OwnLane>) -> usize {
+        lanes.retain(|own| own.queue.strong_count() > 0);
+        lanes.push(OwnLane {
+            pipeline: self.pipeline,
+            birthplace: self.birthplace,
+            queue: Arc::downgrade(&self.queue),
+            lane: self.queue.open_lane(),
+        });
+        lanes.len() - 1
+    }
+}
+
+/// Spans made on a pipeline that was inherited through a fork.
+pub(super) static ORPHANS: AtomicU64 = AtomicU64::new(0);
+
+pub(super) const ORPHAN_ADVICE: &str =
+    "a forked child cannot use its parent's layer; build one after the fork";
+
+#[cold]
+pub(super) fn count_orphan() {
+    // Said at once as well as at exit, since children often leave by `_exit`.
+    if ORPHANS.fetch_add(1, Relaxed) == 0 {
+        to_stderr(ORPHAN_ADVICE);
+    }
+}

@@ -1,0 +1,314 @@
+//! The life of an open span: begin, enter and exit any number of times, end.
+//!
+//! `tracing` spans and marker ranges share this, which is why they nest with each other.
+
+mod entered;
+mod first_entry;
+mod key;
+mod parent;
+mod pause;
+mod slot;
+mod span;
+mod table;
+
+use std::sync::OnceLock;
+
+use tracing_core::dispatcher::WeakDispatch;
+
+pub(super) use entered::innermost_pipeline;
+use first_entry::FirstEntry;
+pub(crate) use key::SpanKey;
+pub(crate) use pause::PauseScope;
+use pause::Pauses;
+use slot::Slot;
+use span::Mode;
+pub(crate) use span::OpenSpan;
+use table::Table;
+
+use super::emitter::{Emitter, count_orphan};
+use super::settings::Settings;
+use crate::record::{Attributes, Class, SpanContext, SpanId, SpanRecord, keys};
+use crate::sys::clock::now_ns;
+use crate::sys::thread;
+use crate::{Error, ErrorKind, Result};
+
+/// One pipeline's open spans.
+pub(crate) struct OpenSpans {
+    pub(super) emitter: Emitter,
+    pub(super) settings: Settings,
+    table: Table,
+    pauses: Pauses,
+    /// The subscriber that the layer is part of, once that is known.
+    subscriber: OnceLock<WeakDispatch>,
+}
+
+impl OpenSpans {
+    pub(super) fn new(settings: Settings, emitter: Emitter) -> Self {
+        Self {
+            emitter,
+            settings,
+            table: Table::new(),
+            pauses: Pauses::default(),
+            subscriber: OnceLock::new(),
+        }
+    }
+
+    /// Spans begun while paused are not recorded, and their children go to the nearest one that is.
+    pub(crate) fn set_paused(&self, scope: PauseScope, pause: bool) {
+        if !self.emitter.is_orphaned() {
+            self.pauses.set(scope, pause);
+        }
+    }
+
+    /// Whether this thread is to record nothing at present.
+    #[inline]
+    pub(crate) fn is_suspended(&self) -> bool {
+        self.settings.disabled
+            || self.emitter.is_orphaned()
+            || thread::is_muted()
+            || self.pauses.cover_this_thread()
+    }
+
+    #[inline(always)]
+    fn with_slot<T>(&self, key: SpanKey, visit: impl FnOnce(&Slot) -> Option<T>) -> Option<T> {
+        match self.emitter.is_orphaned() {
+            true => None,
+            false => self.table.with(key, visit),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_open(&self, key: SpanKey) -> bool {
+        self.with_slot(key, |_| Some(())).is_some()
+    }
+
+    /// Runs `change` on an open span. It holds the span's lock, so it must not run users' code.
+    #[inline]
+    pub(crate) fn with_span<T>(
+        &self,
+        key: SpanKey,
+        change: impl FnOnce(&mut OpenSpan) -> T,
+    ) -> Option<T> {
+        self.with_slot(key, |slot| {
+            let mut span = slot.lock_as(key)?;
+            let changed = change(&mut span);
+            slot.publish(&span);
+            Some(changed)
+        })
+    }
+
+    /// Whether `key` is open and will be exported.
+    #[inline]
+    pub(crate) fn is_span_recording(&self, key: SpanKey) -> bool {
+        self.with_slot(key, |slot| Some(slot.is_recording())) == Some(true)
+    }
+
+    /// As [`with_span`](Self::with_span), for an unsampled span that a remote parent may yet turn
+    /// into a sampled one.
+    pub(crate) fn if_undecided(&self, key: SpanKey, change: impl FnOnce(&mut SpanRecord)) {
+        self.with_slot(key, |slot| {
+            let mut span = slot.lock_as(key)?;
+            (span.mode == Mode::Unsampled && !span.seen).then(|| {
+                change(&mut span.record);
+                slot.publish(&span);
+            })
+        });
+    }
+
+    /// Opens a span under `parent`, or in a new trace. `fill` may run users' code: it holds the
+    /// new span's lock, but nobody else knows the key yet.
+    #[inline(always)]
+    pub(crate) fn begin(
+        &self,
+        key: SpanKey,
+        parent: Option<SpanContext>,
+        class: Class,
+        fill: impl FnOnce(&mut OpenSpan),
+    ) {
+        if self.emitter.is_orphaned() {
+            return count_orphan();
+        }
+        let overflow;
+        let home = self.table.home(key).map(|slot| (slot, slot.span.lock()));
+        let (slot, mut span) = match home.filter(|(slot, _)| slot.is_free()) {
+            Some(free) => free,
+            None => {
+                overflow = self.table.add_overflow(key);
+                (&*overflow, overflow.span.lock())
+            }
+        };
+        let span = &mut *span;
+        (span.seen, span.depth) = (false, 0);
+        if self.is_suspended() {
+            let parent = parent.unwrap_or(SpanContext::NONE);
+            span.record.restart(&parent, class);
+            span.record.head.span_id = parent.span_id;
+            span.mode = Mode::Transparent;
+        } else {
+            let parent = self.or_new_trace(parent);
+            span.record.restart(&parent, class);
+            span.record
+                .attributes
+                .set_limit(self.settings.max_attributes);
+            // Even an unsampled span needs these: a remote parent may yet overturn the decision.
+            span.record.head.thread_id =
+                thread::id_and_name(&mut span.record.thread_name, &mut span.thread_stamp);
+            span.record.head.start_ns = now_ns();
+            span.mode = match parent.is_sampled() {
+                true => Mode::Recording,
+                false => Mode::Unsampled,
+            };
+        }
+        fill(span);
+        slot.occupy(key, span);
+    }
+
+    /// Makes the span this thread's current one.
+    #[inline]
+    pub(crate) fn enter(&self, key: SpanKey) {
+        entered::push(self.emitter.pipeline, key);
+        self.cross(key, FirstEntry::enter, OpenSpan::enter_again);
+    }
+
+    #[inline]
+    pub(crate) fn exit(&self, key: SpanKey) {
+        entered::pop(self.emitter.pipeline, key);
+        self.cross(key, FirstEntry::exit, OpenSpan::exit_again);
+    }
+
+    /// Times an entry or an exit: as the first if it is that, and otherwise under the lock.
+    #[inline(always)]
+    fn cross(
+        &self,
+        key: SpanKey,
+        first: impl FnOnce(&FirstEntry) -> bool,
+        again: impl FnOnce(&mut OpenSpan, &FirstEntry),
+    ) {
+        self.with_slot(key, |slot| {
+            if slot.is_recording() && !first(&slot.first) {
+                again(&mut *slot.lock_as(key)?, &slot.first);
+            }
+            Some(())
+        });
+    }
+
+    /// Closes the span and emits it. Any thread may call it. Returns false if it was not open.
+    #[inline]
+    pub(crate) fn end(&self, key: SpanKey) -> bool {
+        let end = |slot: &Slot| {
+            if slot.is_bare() {
+                slot.vacate();
+                return Some(());
+            }
+            let mut span = slot.lock_as(key)?;
+            if span.is_recording() {
+                span.finish(&slot.first);
+                self.emitter.emit(&span.record);
+            }
+            span.record.release_if_large();
+            slot.vacate();
+            drop(span);
+            if slot.is_overflow {
+                self.table.remove_overflow(key);
+            }
+            Some(())
+        };
+        self.with_slot(key, end).is_some()
+    }
+
+    /// Moves a span under a parent from another process.
+    pub(crate) fn set_remote_parent(
+        &self,
+        key: SpanKey,
+        parent: SpanContext,
+    ) -> Option<Result<()>> {
+        self.with_slot(key, |slot| {
+            let mut span = slot.lock_as(key)?;
+            let was_recording = span.is_recording();
+            let outcome = self.reparent(key, &mut span, self.adopt(parent));
+            if span.is_recording() != was_recording {
+                // No thread has this id, so every entry from here on takes the lock.
+                slot.first.reset(0);
+            }
+            slot.publish(&span);
+            Some(outcome)
+        })
+    }
+
+    fn reparent(&self, key: SpanKey, span: &mut OpenSpan, mut parent: SpanContext) -> Result<()> {
+        if span.seen {
+            return Err(Error::new(
+                ErrorKind::InvalidState,
+                "a child span or a reader has already seen this span's ids, so a remote parent \
+                 would split the trace; set the parent first",
+            ));
+        }
+        parent.carried = parent.carried.or_else(|| span.record.carried.take());
+        span.record.set_parent(&parent);
+        match (span.mode, parent.is_sampled()) {
+            (Mode::Transparent, _) => span.record.head.span_id = parent.span_id,
+            (_, false) => span.mode = Mode::Unsampled,
+            (Mode::Recording, true) => {}
+            (Mode::Unsampled, true) => {
+                // Its entries were not followed until now, but this thread's stack has them.
+                span.depth = 0;
+                entered::find_entered(self.emitter.pipeline, |other| {
+                    span.depth += u32::from(other == key);
+                    None::<()>
+                });
+                span.entered_ns = span.record.head.start_ns;
+                span.mode = Mode::Recording;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds an event if the span has room for it, and counts it otherwise.
+    pub(crate) fn add_event(
+        &self,
+        span: &mut SpanRecord,
+        time_ns: u64,
+        name: &str,
+        attributes: &Attributes,
+    ) {
+        if span.event_count() < self.settings.max_events {
+            span.push_event(time_ns, name, attributes);
+        } else {
+            span.head.dropped_events = span.head.dropped_events.saturating_add(1);
+        }
+    }
+
+    /// Adds a link if it leads somewhere and the span has room for it, and counts it otherwise.
+    pub(crate) fn add_link(
+        &self,
+        span: &mut SpanRecord,
+        to: &SpanContext,
+        attributes: &Attributes,
+    ) {
+        if to.span_id != SpanId::NONE && span.link_count() < self.settings.max_links {
+            span.push_link(to, attributes);
+        } else {
+            span.head.dropped_links = span.head.dropped_links.saturating_add(1);
+        }
+    }
+
+    /// Emits every span that is still open, marked as unfinished. They stay open but unrecorded.
+    pub(super) fn emit_unfinished(&self) {
+        self.table.for_each(|slot| {
+            // The holder can be this very thread, exiting from inside a `Debug` implementation.
+            if !slot.is_free()
+                && let Some(mut span) = slot.span.lock_patiently()
+                && !slot.is_free()
+                && span.is_recording()
+            {
+                span.finish(&slot.first);
+                span.record.head.end_ns = span.record.head.end_ns.max(now_ns());
+                span.record.attributes.set_limit(u32::MAX);
+                span.record.attributes.set(keys::UNFINISHED, true);
+                self.emitter.emit(&span.record);
+                span.mode = Mode::Unsampled;
+                slot.publish(&span);
+            }
+        });
+    }
+}

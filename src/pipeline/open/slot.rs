@@ -1,0 +1,121 @@
+//! Where an open span lives, with the parts of it that can be read without its lock.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+
+use super::first_entry::FirstEntry;
+use super::key::SpanKey;
+use super::span::OpenSpan;
+use crate::record::{SpanContext, SpanId, TraceId};
+use crate::sys::sync::{QuickGuard, QuickLock};
+
+/// In `Slot::shared`, above the trace flags.
+const IS_SHARED: u16 = 0x100;
+
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+pub(super) struct Slot {
+    /// Zero while the slot is free.
+    key: AtomicU64,
+    /// Lets entering and leaving an unrecorded span skip the lock.
+    recording: AtomicBool,
+    /// Set while the span is unrecorded and holds nothing, so that closing it can skip the lock too.
+    bare: AtomicBool,
+    pub is_overflow: bool,
+    /// Set while `ids` and these flags are all that a child needs. Ids that were seen never change.
+    shared: AtomicU16,
+    ids: [AtomicU64; 3],
+    pub first: FirstEntry,
+    pub span: QuickLock<OpenSpan>,
+}
+
+impl Slot {
+    pub fn for_overflow() -> Self {
+        Self {
+            is_overflow: true,
+            ..Self::default()
+        }
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, key: SpanKey) -> bool {
+        self.key.load(Relaxed) == key.0
+    }
+
+    #[inline(always)]
+    pub fn is_free(&self) -> bool {
+        self.key.load(Relaxed) == 0
+    }
+
+    #[inline(always)]
+    pub fn is_recording(&self) -> bool {
+        self.recording.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn is_bare(&self) -> bool {
+        self.bare.load(Relaxed)
+    }
+
+    /// Locks the span, unless the slot has meanwhile gone to another.
+    #[inline(always)]
+    pub fn lock_as(&self, key: SpanKey) -> Option<QuickGuard<'_, OpenSpan>> {
+        let span = self.span.lock();
+        self.holds(key).then_some(span)
+    }
+
+    /// Gives the slot to a new span, whose lock the caller holds.
+    #[inline(always)]
+    pub fn occupy(&self, key: SpanKey, span: &OpenSpan) {
+        let empty = !span.is_recording() && span.record.attributes.view().count == 0;
+        self.bare.store(empty && !self.is_overflow, Relaxed);
+        self.shared.store(0, Relaxed);
+        self.first.reset(span.record.head.thread_id);
+        self.recording.store(span.is_recording(), Relaxed);
+        self.key.store(key.0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn vacate(&self) {
+        self.key.store(0, Relaxed);
+    }
+
+    /// Brings what is read without the lock up to date. The caller holds the lock.
+    #[inline]
+    pub fn publish(&self, span: &OpenSpan) {
+        self.recording.store(span.is_recording(), Relaxed);
+        self.bare.store(false, Relaxed);
+        let head = &span.record.head;
+        let shareable = span.is_shareable();
+        if shareable {
+            let trace = head.trace_id.0;
+            let ids = [(trace >> 64) as u64, trace as u64, head.span_id.0];
+            self.ids
+                .iter()
+                .zip(ids)
+                .for_each(|(cell, id)| cell.store(id, Relaxed));
+        }
+        self.shared.store(
+            if shareable {
+                IS_SHARED | u16::from(head.flags)
+            } else {
+                0
+            },
+            Release,
+        );
+    }
+
+    /// The context for a child, if it can be had without the lock. The span must stay open meanwhile.
+    #[inline(always)]
+    pub fn shared_context(&self) -> Option<SpanContext> {
+        let shared = self.shared.load(Acquire);
+        let id = |index: usize| self.ids[index].load(Relaxed);
+        (shared != 0).then(|| SpanContext {
+            trace_id: TraceId(u128::from(id(0)) << 64 | u128::from(id(1))),
+            span_id: SpanId(id(2)),
+            flags: shared as u8,
+            remote: false,
+            carried: None,
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! The process's list of pipelines: starting one, and what happens at exit and across a fork.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
+use std::time::Instant;
+
+use super::diagnostics::Diagnostics;
+use super::emitter::{ORPHAN_ADVICE, ORPHANS};
+use super::handle::Handle;
+use super::queue::Queue;
+use super::settings::Settings;
+use super::sink::{Sink, SinkContext};
+use super::stats::Stats;
+use super::worker::Worker;
+use crate::Result;
+use crate::sys::process;
+use crate::sys::stderr::to_stderr;
+use crate::sys::sync::QuickLock;
+
+static PIPELINES: QuickLock<Vec<Handle>> = QuickLock::new(Vec::new());
+
+impl Handle {
+    /// Starts a pipeline and its worker, with the exporters that `sinks` builds.
+    pub(crate) fn start(
+        settings: Settings,
+        diagnostics: Diagnostics,
+        sinks: impl FnOnce(&SinkContext) -> Vec<Box<dyn Sink>>,
+    ) -> Result<Self> {
+        install_hooks();
+        // Fixes the clock's epoch on this thread, before there is a second one to race with a fork.
+        crate::sys::clock::now_ns();
+        let queue = Arc::new(Queue::new(settings.max_queue_bytes));
+        let context = SinkContext {
+            accounts: queue.accounts.clone(),
+            budget: queue.budget.clone(),
+            diagnostics: diagnostics.clone(),
+        };
+        let sinks = sinks(&context);
+        Worker::spawn(queue.clone(), &settings, context, sinks)?;
+        let handle = Self::new(settings, queue, diagnostics);
+        register(&handle);
+        Ok(handle)
+    }
+}
+
+fn register(handle: &Handle) {
+    // A pipeline stays listed while it may still lose spans, or has losses to report at exit.
+    let is_done = |it: &Handle| {
+        let unreachable = Arc::strong_count(&it.0) <= 2;
+        let all_delivered = |stats: Stats| stats.delivered() == stats.made();
+        unreachable && it.has_stopped() && all_delivered(it.stats())
+    };
+    let done: Vec<_> = pipelines().into_iter().filter(is_done).collect();
+    let mut pipelines = PIPELINES.lock();
+    pipelines.retain(|it| done.iter().all(|done| done.id() != it.id()));
+    pipelines.push(handle.clone());
+}
+
+/// The pipelines that this process started.
+fn pipelines() -> Vec<Handle> {
+    let pipelines = PIPELINES.lock();
+    pipelines
+        .iter()
+        .filter(|it| !it.is_orphaned())
+        .cloned()
+        .collect()
+}
+
+/// The newest pipeline that `matches`.
+pub(super) fn find(matches: impl Fn(&Handle) -> bool) -> Option<Handle> {
+    PIPELINES
+        .lock()
+        .iter()
+        .rev()
+        .find(|it| matches(it))
+        .cloned()
+}
+
+fn install_hooks() {
+    static INSTALL: Once = Once::new();
+    // SAFETY: the handlers are `extern "C"` functions of no arguments that do not unwind.
+    INSTALL.call_once(|| unsafe {
+        libc::atexit(at_exit);
+        #[cfg(unix)]
+        libc::pthread_atfork(
+            Some(fork::before),
+            Some(fork::in_parent),
+            Some(fork::in_child),
+        );
+    });
+}
+
+extern "C" fn at_exit() {
+    let _ = std::panic::catch_unwind(|| {
+        let (started, pipelines) = (Instant::now(), pipelines());
+        pipelines.iter().for_each(Handle::begin_shutdown);
+        let mut lines = Vec::new();
+        for pipeline in &pipelines {
+            let answer = pipeline.finish_shutdown(started);
+            let unheard = answer.err().filter(|it| it.kind() == crate::ErrorKind::Io);
+            lines.extend(unheard.map(|error| (pipeline, error.to_string())));
+            lines.extend(pipeline.loss_line().map(|line| (pipeline, line)));
+        }
+        process::set_exiting();
+        for (pipeline, line) in lines {
+            pipeline.0.diagnostics.say(&line);
+        }
+        match ORPHANS.load(Relaxed) {
+            0 => {}
+            lost => to_stderr(&format!(
+                "{lost} spans lost (forked: {lost}): {ORPHAN_ADVICE}"
+            )),
+        }
+    });
+}
+
+/// The list is held locked across a fork, so that the child finds it whole and free.
+#[cfg(unix)]
+mod fork {
+    use super::*;
+
+    pub extern "C" fn before() {
+        std::mem::forget(PIPELINES.lock());
+    }
+
+    pub extern "C" fn in_parent() {
+        // SAFETY: this thread took the lock in `before`, and forgot the guard.
+        unsafe { PIPELINES.force_unlock() };
+    }
+
+    pub extern "C" fn in_child() {
+        ORPHANS.store(0, Relaxed);
+        crate::record::reseed();
+        in_parent();
+    }
+}

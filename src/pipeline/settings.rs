@@ -1,0 +1,43 @@
+//! What a pipeline is started with.
+
+use std::time::Duration;
+
+use crate::record::Sampler;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    /// Nothing is recorded, and context passes through unchanged.
+    pub disabled: bool,
+    pub sampler: Sampler,
+    pub max_queue_bytes: usize,
+    /// The longest that a record waits for the worker.
+    pub schedule_delay: Duration,
+    /// `None` while metrics are off.
+    pub metric_interval: Option<Duration>,
+    pub max_attributes: u32,
+    pub max_event_attributes: u32,
+    pub max_link_attributes: u32,
+    pub max_events: u32,
+    pub max_links: u32,
+    pub propagate_trace: bool,
+    pub propagate_baggage: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            disabled: false,
+            sampler: Sampler::default(),
+            max_queue_bytes: 64 << 20,
+            schedule_delay: Duration::from_millis(200),
+            metric_interval: None,
+            max_attributes: 128,
+            max_event_attributes: 128,
+            max_link_attributes: 128,
+            max_events: 128,
+            max_links: 128,
+            propagate_trace: true,
+            propagate_baggage: true,
+        }
+    }
+}

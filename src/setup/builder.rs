@@ -1,0 +1,229 @@
+//! Setting the layer up in code.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Guard;
+use super::vars::Vars;
+use crate::export::delivery::Transport;
+use crate::export::otlp::{Encoding, Resource};
+use crate::layer::ContextBridge;
+use crate::pipeline::Reporter;
+use crate::record::keys;
+use crate::{Protocol, Result, Sampler, TenzrLayer, Value};
+
+/// Makes a transport once the resource is known.
+pub(crate) type MakeTransport = Box<dyn FnOnce(&Resource) -> Arc<dyn Transport> + Send + Sync>;
+
+/// Sets up a [`TenzrLayer`](struct@TenzrLayer). Whatever is not set here comes from the `OTEL_*`
+/// variables.
+///
+/// ```no_run
+/// use tenzr::TenzrLayer;
+/// use tracing_subscriber::prelude::*;
+///
+/// let (layer, guard) = TenzrLayer::builder()
+///     .service_name("infer")
+///     .otlp_endpoint("http://localhost:4318")
+///     .build()?;
+/// tracing_subscriber::registry().with(layer).init();
+///
+/// tracing::info_span!("request").in_scope(|| { /* … */ });
+///
+/// guard.shutdown()?; // an error if any span was lost
+/// # Ok::<(), tenzr::Error>(())
+/// ```
+#[must_use]
+pub struct Builder {
+    pub(super) vars: Vars,
+    pub(super) resource: Resource,
+    pub(super) headers: Vec<(String, String)>,
+    pub(super) otlp: Option<bool>,
+    pub(super) console: Option<bool>,
+    pub(super) sampler: Option<Sampler>,
+    pub(super) max_queue_bytes: Option<usize>,
+    pub(super) encoding: Encoding,
+    pub(super) reporter: Option<Reporter>,
+    pub(crate) transports: Vec<MakeTransport>,
+    pub(crate) bridge: Option<&'static dyn ContextBridge>,
+}
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        Self {
+            vars: Vars::default(),
+            resource: Resource::default(),
+            headers: Vec::new(),
+            otlp: None,
+            console: None,
+            sampler: None,
+            max_queue_bytes: None,
+            encoding: Encoding::default(),
+            reporter: None,
+            transports: Vec::new(),
+            bridge: None,
+        }
+    }
+
+    /// Starts the pipeline. It runs until the guard is shut down or dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`](crate::ErrorKind::Config) for a bad setting, here or in the
+    /// environment. The message names the setting and its value.
+    pub fn build(self) -> Result<(TenzrLayer, Guard)> {
+        let started = super::start(self, true)?;
+        let guard = Guard::new(started.handle.clone());
+        Ok((TenzrLayer::from_started(started), guard))
+    }
+
+    fn with(mut self, key: &str, method: &str, value: impl fmt::Display) -> Self {
+        self.vars.set(key, method, value);
+        self
+    }
+
+    /// The name under which backends list this service.
+    pub fn service_name(self, name: impl Into<String>) -> Self {
+        match name.into().trim() {
+            "" => self,
+            name => self.resource_attribute(keys::SERVICE_NAME, name),
+        }
+    }
+
+    /// Adds an attribute that describes the whole process, such as `service.version`.
+    pub fn resource_attribute<'a>(mut self, key: &str, value: impl Into<Value<'a>>) -> Self {
+        self.resource.set(key, value.into().into_owned());
+        self
+    }
+
+    /// Sends OTLP to this base URL, such as `http://localhost:4318`. Port 4317 means gRPC, unless a
+    /// protocol is set.
+    pub fn otlp_endpoint(self, url: impl Into<String>) -> Self {
+        self.with("OTEL_EXPORTER_OTLP_ENDPOINT", "otlp_endpoint", url.into())
+    }
+
+    /// How OTLP is carried.
+    pub fn otlp_protocol(self, protocol: Protocol) -> Self {
+        let name = Protocol::NAMES.iter().find(|(_, it)| *it == protocol);
+        self.with(
+            "OTEL_EXPORTER_OTLP_PROTOCOL",
+            "otlp_protocol",
+            name.map_or("", |it| it.0),
+        )
+    }
+
+    /// Adds a header to every export, such as an API key. Its value is never printed.
+    pub fn otlp_header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// How long one attempt to export may take. The default is 10 s, and zero means no limit.
+    pub fn otlp_timeout(self, timeout: Duration) -> Self {
+        let millis = timeout.as_nanos().div_ceil(1_000_000).min(u32::MAX.into());
+        self.with("OTEL_EXPORTER_OTLP_TIMEOUT", "otlp_timeout", millis)
+    }
+
+    /// Turns OTLP on or off. Left alone, it is on if an endpoint is set or there is no other sink.
+    pub fn otlp(mut self, on: bool) -> Self {
+        self.otlp = Some(on);
+        self
+    }
+
+    /// Prints each trace as a waterfall on standard output.
+    pub fn console(mut self, on: bool) -> Self {
+        self.console = Some(on);
+        self
+    }
+
+    /// Streams every record to a Chrome trace file, as `TENZR_TRACE_FILE` does.
+    pub fn trace_file(self, path: impl AsRef<Path>) -> Self {
+        self.with("TENZR_TRACE_FILE", "trace_file", path.as_ref().display())
+    }
+
+    /// Sends kernel histograms and hardware readings as OTLP metrics. Off by default, because
+    /// Jaeger takes none.
+    pub fn metrics(self, on: bool) -> Self {
+        self.with(
+            "OTEL_METRICS_EXPORTER",
+            "metrics",
+            if on { "otlp" } else { "none" },
+        )
+    }
+
+    /// Chooses which traces are recorded.
+    pub fn sampler(mut self, sampler: Sampler) -> Self {
+        self.sampler = Some(sampler);
+        self
+    }
+
+    /// The memory that waiting spans may take, 64 MiB by default. It is taken only as needed.
+    pub fn max_queue_bytes(mut self, bytes: usize) -> Self {
+        self.max_queue_bytes = Some(bytes);
+        self
+    }
+
+    /// Whether spans and events get `code.file.path`, `code.line.number` and `code.module.name`.
+    /// They do by default.
+    pub fn location(mut self, on: bool) -> Self {
+        self.encoding.location = on;
+        self
+    }
+
+    /// Whether spans get `thread.id` and `thread.name`. They do by default.
+    pub fn threads(mut self, on: bool) -> Self {
+        self.encoding.threads = on;
+        self
+    }
+
+    /// Whether spans get `target`. They do by default.
+    pub fn target(mut self, on: bool) -> Self {
+        self.encoding.target = on;
+        self
+    }
+
+    /// Whether spans get `busy_ns` and `idle_ns`. They do by default.
+    pub fn busy_idle(mut self, on: bool) -> Self {
+        self.encoding.busy_idle = on;
+        self
+    }
+
+    /// Sends tenzr's own warnings to `report` and not to stderr. It can be called on any thread,
+    /// and at exit. It may log through a global `tracing` subscriber, and should return quickly.
+    pub fn diagnostics(mut self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.reporter = Some(Arc::new(report));
+        self
+    }
+
+    /// Sets one of the layer's variables for it alone, over the environment. It serves the settings
+    /// that have no method, such as certificates, compression and limits. An empty value unsets it.
+    /// A name that the layer does not read is an error in [`build`](Self::build).
+    ///
+    /// ```
+    /// let builder = tenzr::TenzrLayer::builder()
+    ///     .variable("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")
+    ///     .variable("OTEL_SPAN_EVENT_COUNT_LIMIT", "1000");
+    /// ```
+    pub fn variable(self, name: &str, value: impl Into<String>) -> Self {
+        self.with(name, name, value.into())
+    }
+
+    /// Takes nothing from the environment, as tests and tools with their own flags may want.
+    pub fn ignore_environment(mut self) -> Self {
+        self.vars.ignore_environment = true;
+        self
+    }
+}
+
+// Written out, because headers and URLs hold secrets.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut builder = f.debug_struct("Builder");
+        builder
+            .field("resource", &self.resource.0)
+            .field("sampler", &self.sampler);
+        builder.finish_non_exhaustive()
+    }
+}

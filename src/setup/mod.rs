@@ -1,0 +1,115 @@
+//! The builder and the environment, and the wiring of a pipeline from them.
+
+mod builder;
+mod endpoint;
+mod guard;
+mod resolve;
+mod vars;
+
+pub use builder::Builder;
+pub use guard::Guard;
+
+use crate::Result;
+use crate::export::console::ConsoleSink;
+use crate::export::delivery::{Exporter, Policy};
+use crate::export::otlp::{self, MetricSink};
+use crate::format::FileSink;
+use crate::layer::{Started, TenzrLayer};
+use crate::pipeline::{Diagnostics, Handle, Sink};
+use crate::record::{Named, Note, keys};
+
+/// The layer as set up from the environment. See [the type](struct@TenzrLayer).
+#[allow(non_upper_case_globals)]
+#[allow(
+    clippy::declare_interior_mutable_const,
+    reason = "each use is a new layer"
+)]
+pub const TenzrLayer: TenzrLayer = TenzrLayer::started_by(start_from_environment);
+
+impl TenzrLayer {
+    /// Sets the layer up in code. Whatever is left unset comes from the environment.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+}
+
+/// Starts the plain `TenzrLayer`, which has nobody to return an error to.
+fn start_from_environment() -> Option<Started> {
+    let say = |error: &crate::Error| Diagnostics::default().say(&error.to_string());
+    start(Builder::new(), false).inspect_err(say).ok()
+}
+
+/// With a guard, a bad setting is an error. Without, it is said once and done without.
+fn start(builder: Builder, guarded: bool) -> Result<Started> {
+    let plan = resolve::plan(&builder);
+    let diagnostics = Diagnostics::new(builder.reporter);
+    let put_up_with = |error: crate::Error, consequence: &str| {
+        if guarded {
+            return Err(error);
+        }
+        diagnostics.say(&format!("{error}; {consequence}"));
+        Ok(())
+    };
+    for (error, consequence) in plan.problems {
+        put_up_with(error, consequence)?;
+    }
+    plan.remarks.iter().for_each(|it| diagnostics.say(it));
+
+    // Before the worker starts, so that a bad path leaves none behind.
+    let mut trace_file = None;
+    if let Some(path) = &plan.trace_file {
+        match FileSink::create(&path.value, diagnostics.clone()) {
+            Ok(sink) => trace_file = Some(sink),
+            Err(error) => put_up_with(path.bad(error), "no trace file will be written")?,
+        }
+    }
+
+    let resource = &plan.resource;
+    let mut transports = Vec::from_iter(
+        plan.traces
+            .map(|it| (otlp::transport(it, resource), plan.policy)),
+    );
+    if !plan.settings.disabled {
+        // The specification says that an exporter is never called concurrently.
+        let in_turn = Policy {
+            max_in_flight: 1,
+            ..plan.policy
+        };
+        transports.extend(
+            builder
+                .transports
+                .into_iter()
+                .map(|make| (make(resource), in_turn)),
+        );
+    }
+    let handle = Handle::start(plan.settings, diagnostics.clone(), |context| {
+        let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
+        for (transport, policy) in transports {
+            sinks.push(Box::new(Exporter::new(
+                transport,
+                plan.encoding.clone(),
+                policy,
+                context,
+            )));
+        }
+        if plan.console {
+            sinks.push(Box::new(ConsoleSink::new(context.open_account())));
+        }
+        if let Some(endpoint) = plan.metrics {
+            sinks.push(Box::new(MetricSink::new(endpoint, resource, context)));
+        }
+        sinks
+    })?;
+    if let Some((_, name)) = resource.0.iter().find(|it| it.0 == keys::SERVICE_NAME) {
+        handle.note(Note::Name(Named::Process, name.borrowed().to_string()));
+    }
+    if let Some(sink) = trace_file {
+        handle.attach(Box::new(sink));
+    }
+    Ok(Started {
+        handle,
+        location: plan.encoding.location,
+        guarded,
+        bridge: builder.bridge,
+    })
+}

@@ -1,0 +1,326 @@
+//! From a builder and the environment to a plan for a pipeline.
+
+use std::time::Duration;
+
+use super::Builder;
+use super::endpoint::Signal;
+use super::vars::Var;
+use crate::export::delivery::Policy;
+use crate::export::otlp::{Encoding, Endpoint, Resource};
+use crate::pipeline::Settings;
+use crate::record::keys;
+use crate::{Error, ErrorKind, Result, Sampler};
+
+/// Less than this cannot hold even a few of a thread's batches.
+const MIN_QUEUE_BYTES: usize = 256 << 10;
+
+pub(super) struct Plan {
+    pub settings: Settings,
+    pub resource: Resource,
+    pub encoding: Encoding,
+    pub policy: Policy,
+    pub traces: Option<Endpoint>,
+    pub metrics: Option<Endpoint>,
+    pub console: bool,
+    pub trace_file: Option<Var>,
+    /// Each bad setting, and what the plan does without it.
+    pub problems: Vec<(Error, &'static str)>,
+    /// About values that are sound, but are not for tenzr to carry out.
+    pub remarks: Vec<String>,
+}
+
+struct Resolver<'a> {
+    builder: &'a Builder,
+    problems: Vec<(Error, &'static str)>,
+    remarks: Vec<String>,
+}
+
+pub(super) fn plan(builder: &Builder) -> Plan {
+    let mut resolver = Resolver {
+        builder,
+        problems: Vec::new(),
+        remarks: Vec::new(),
+    };
+    if let Some(name) = builder.vars.unknown() {
+        let error = Error::setting("variable", name, "the layer reads no such variable");
+        resolver.problems.push((error, "it is ignored"));
+    }
+    let mut settings = resolver.settings();
+    let enabled = !settings.disabled;
+    let trace_file = builder.vars.get("TENZR_TRACE_FILE").filter(|_| enabled);
+    let (otlp, console) = match enabled {
+        true => resolver.exporters(trace_file.is_some()),
+        false => (false, false),
+    };
+    let mut traces = otlp
+        .then(|| resolver.endpoint("TRACES", "spans will not be sent over OTLP"))
+        .flatten();
+    let batch_timeout = resolver.read(&["OTEL_BSP_EXPORT_TIMEOUT"], Var::millis);
+    if let Some((traces, limit)) = traces
+        .as_mut()
+        .zip(batch_timeout.filter(|it| !it.is_zero()))
+    {
+        traces.timeout = Some(traces.timeout.map_or(limit, |it| it.min(limit)));
+    }
+    let others = ["prometheus", "console", "logging", "otlp/stdout"];
+    let exporters = resolver.shared_list("OTEL_METRICS_EXPORTER", &["otlp", "none"], &others);
+    let metrics = enabled && exporters.is_some_and(|it| it.contains(&"otlp"));
+    let metrics = metrics
+        .then(|| resolver.endpoint("METRICS", "metrics will not be sent"))
+        .flatten();
+    settings.metric_interval = settings.metric_interval.filter(|_| metrics.is_some());
+    Plan {
+        resource: resolver.resource(),
+        encoding: resolver.encoding(settings.max_attributes),
+        policy: resolver.policy(),
+        settings,
+        traces,
+        metrics,
+        console,
+        trace_file,
+        problems: resolver.problems,
+        remarks: resolver.remarks,
+    }
+}
+
+impl Resolver<'_> {
+    fn check<T>(&mut self, result: Result<T>, consequence: &'static str) -> Option<T> {
+        let known = |error: &Error| {
+            self.problems
+                .iter()
+                .any(|(it, _)| it.to_string() == error.to_string())
+        };
+        match result {
+            Ok(value) => return Some(value),
+            Err(error) if known(&error) => {}
+            Err(error) => self.problems.push((error, consequence)),
+        }
+        None
+    }
+
+    /// The first of `keys` that is set, unless its value is bad.
+    fn read<T>(&mut self, keys: &[&str], parse: impl FnOnce(&Var) -> Result<T>) -> Option<T> {
+        let var = self.builder.vars.first(keys)?;
+        self.check(parse(&var), "it is ignored")
+    }
+
+    /// A list that another SDK in the process may read too. The specification's `others` are that
+    /// one's business, and must not keep the program from starting.
+    fn shared_list(
+        &mut self,
+        key: &str,
+        ours: &[&'static str],
+        others: &[&'static str],
+    ) -> Option<Vec<&'static str>> {
+        let all = Vec::from_iter(ours.iter().chain(others).map(|it| (*it, *it)));
+        let listed = self.read(&[key], |it| it.choices(&all))?;
+        let (listed, left): (Vec<_>, Vec<_>) = listed.into_iter().partition(|it| ours.contains(it));
+        if !left.is_empty() {
+            let left = left.join(", ");
+            self.remarks
+                .push(format!("{key}: tenzr has no {left}, and goes on without"));
+        }
+        Some(listed)
+    }
+
+    fn signal(&self, name: &'static str) -> Signal<'_> {
+        Signal {
+            vars: &self.builder.vars,
+            name,
+            headers: &self.builder.headers,
+        }
+    }
+
+    /// A bad setting here turns the signal off. Falling back could send it to the wrong place.
+    fn endpoint(&mut self, name: &'static str, consequence: &'static str) -> Option<Endpoint> {
+        self.check(self.signal(name).endpoint(), consequence)
+    }
+
+    /// Whether OTLP and the console are on.
+    fn exporters(&mut self, has_file: bool) -> (bool, bool) {
+        let builder = self.builder;
+        let names = [
+            ("otlp", 'o'),
+            ("console", 'c'),
+            ("logging", 'c'),
+            ("none", 'n'),
+        ];
+        let listed = builder
+            .vars
+            .get("OTEL_TRACES_EXPORTER")
+            .map(|it| it.choices(&names));
+        let listed = listed.map(|it| {
+            self.check(it, "spans will not be exported")
+                .unwrap_or_default()
+        });
+        let is_listed = |exporter| listed.as_ref().map(|it| it.contains(&exporter));
+        let console = builder.console.or(is_listed('c')).unwrap_or(false);
+        let endpoint = self.signal("TRACES").get("ENDPOINT");
+        let in_code = endpoint.as_ref().is_some_and(|it| it.source != it.key);
+        let other_sink = console || has_file || !builder.transports.is_empty();
+        let otlp = builder.otlp.or(in_code.then_some(true)).or(is_listed('o'));
+        (otlp.unwrap_or(endpoint.is_some() || !other_sink), console)
+    }
+
+    fn settings(&mut self) -> Settings {
+        let default = Settings::default();
+        let propagators = self.shared_list(
+            "OTEL_PROPAGATORS",
+            &["tracecontext", "baggage", "none"],
+            &["b3", "b3multi", "jaeger", "xray", "ottrace"],
+        );
+        let propagates = |what| propagators.as_ref().is_none_or(|it| it.contains(&what));
+        let queue = self.builder.max_queue_bytes.map(|bytes| match bytes {
+            MIN_QUEUE_BYTES.. => Ok(bytes),
+            _ => Err(Error::setting(
+                "max_queue_bytes",
+                &bytes.to_string(),
+                "the least is 262144",
+            )),
+        });
+        let interval = self.read(&["OTEL_METRIC_EXPORT_INTERVAL"], |it| {
+            it.positive().and(it.millis())
+        });
+        let [max_attributes, max_event_attributes, max_link_attributes] = [
+            "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT",
+            "OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT",
+            "OTEL_LINK_ATTRIBUTE_COUNT_LIMIT",
+        ]
+        .map(|own| {
+            self.read(&[own, "OTEL_ATTRIBUTE_COUNT_LIMIT"], Var::number)
+                .unwrap_or(default.max_attributes)
+        });
+        Settings {
+            disabled: self
+                .read(&["OTEL_SDK_DISABLED"], Var::flag)
+                .unwrap_or(false),
+            sampler: self.sampler().unwrap_or(default.sampler),
+            max_queue_bytes: queue
+                .and_then(|it| self.check(it, "it is ignored"))
+                .unwrap_or(default.max_queue_bytes),
+            schedule_delay: self
+                .read(&["OTEL_BSP_SCHEDULE_DELAY"], Var::millis)
+                .map_or(default.schedule_delay, |it| {
+                    it.max(Duration::from_millis(1))
+                }),
+            metric_interval: interval.or(Some(Duration::from_secs(60))),
+            max_attributes,
+            max_event_attributes,
+            max_link_attributes,
+            max_events: self
+                .read(&["OTEL_SPAN_EVENT_COUNT_LIMIT"], Var::number)
+                .unwrap_or(default.max_events),
+            max_links: self
+                .read(&["OTEL_SPAN_LINK_COUNT_LIMIT"], Var::number)
+                .unwrap_or(default.max_links),
+            propagate_trace: propagates("tracecontext"),
+            propagate_baggage: propagates("baggage"),
+        }
+    }
+
+    fn sampler(&mut self) -> Option<Sampler> {
+        const RANGE: &str = "expected a ratio from 0 to 1";
+        let in_range = |ratio: &f64| (0.0..=1.0).contains(ratio);
+        if let Some(sampler) = self.builder.sampler.clone() {
+            let ratio = sampler.ratio;
+            let bad = || Error::setting("sampler", &ratio.to_string(), RANGE);
+            let checked = in_range(&ratio).then_some(sampler).ok_or_else(bad);
+            return self.check(checked, "it is ignored");
+        }
+        let samplers = [
+            ("always_on", (Some(1.0), false)),
+            ("always_off", (Some(0.0), false)),
+            ("traceidratio", (None, false)),
+            ("parentbased_always_on", (Some(1.0), true)),
+            ("parentbased_always_off", (Some(0.0), true)),
+            ("parentbased_traceidratio", (None, true)),
+        ];
+        let (ratio, parent_based) = self.read(&["OTEL_TRACES_SAMPLER"], |it| {
+            it.choice(&it.value, &samplers)
+        })?;
+        let argument = |it: &Var| {
+            it.value
+                .parse()
+                .ok()
+                .filter(in_range)
+                .ok_or_else(|| it.bad(RANGE))
+        };
+        let ratio = ratio.or_else(|| self.read(&["OTEL_TRACES_SAMPLER_ARG"], argument));
+        let sampler = Sampler::ratio(ratio.unwrap_or(1.0));
+        Some(if parent_based {
+            sampler.parent_based()
+        } else {
+            sampler
+        })
+    }
+
+    fn encoding(&mut self, max_attributes: u32) -> Encoding {
+        let lengths = [
+            "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+            "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+        ];
+        Encoding {
+            max_attributes,
+            max_value_len: self.read(&lengths, Var::number),
+            ..self.builder.encoding.clone()
+        }
+    }
+
+    fn policy(&mut self) -> Policy {
+        let mut spans = |key| self.read(&[key], Var::positive).unwrap_or(usize::MAX);
+        let max_queued_spans = spans("OTEL_BSP_MAX_QUEUE_SIZE");
+        Policy {
+            max_request_spans: spans("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").min(max_queued_spans),
+            max_queued_spans,
+            ..Policy::default()
+        }
+    }
+
+    /// Later sources win: the defaults, the environment, then code.
+    fn resource(&mut self) -> Resource {
+        let mut resource = Resource::default();
+        let program = std::env::current_exe().ok();
+        let program = program.as_deref().and_then(|it| it.file_stem()?.to_str());
+        let unknown = program.map_or("unknown_service".into(), |it| {
+            format!("unknown_service:{it}")
+        });
+        resource.set(keys::SERVICE_NAME, unknown);
+        resource.set(keys::SDK_NAME, "tenzr");
+        resource.set(keys::SDK_LANGUAGE, "rust");
+        resource.set(keys::SDK_VERSION, env!("CARGO_PKG_VERSION"));
+        resource.set(keys::PROCESS_ID, std::process::id());
+        // Without a host, Jaeger takes a GPU span that outlasts its parent for clock skew.
+        if let Some(name) = crate::sys::host::name() {
+            resource.set(keys::HOST_NAME, name);
+        }
+        if let Some(address) = crate::sys::host::address() {
+            resource.set(keys::IP, address.to_string());
+        }
+        let listed = self.read(&["OTEL_RESOURCE_ATTRIBUTES"], |list| {
+            let text = |(key, value): (&str, Vec<u8>)| match String::from_utf8(value) {
+                Ok(value) => Ok((key.to_owned(), value)),
+                Err(_) => Err(Error::new(
+                    ErrorKind::Config,
+                    format!("{}: the value of {key} is not UTF-8", list.source),
+                )),
+            };
+            list.pairs()?
+                .into_iter()
+                .map(text)
+                .collect::<Result<Vec<_>>>()
+        });
+        for (key, value) in listed.unwrap_or_default() {
+            // As from `service.name=$UNSET`.
+            if key != keys::SERVICE_NAME || !value.is_empty() {
+                resource.set(&key, value);
+            }
+        }
+        if let Some(name) = self.builder.vars.get("OTEL_SERVICE_NAME") {
+            resource.set(keys::SERVICE_NAME, name.value);
+        }
+        for (key, value) in &self.builder.resource.0 {
+            resource.set(key, value.clone());
+        }
+        resource
+    }
+}

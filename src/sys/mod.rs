@@ -1,0 +1,10 @@
+//! The process: its clock, threads, forks, locks, files and host. Nothing here knows of spans.
+
+pub(crate) mod clock;
+pub(crate) mod file;
+pub(crate) mod host;
+pub(crate) mod process;
+pub(crate) mod stderr;
+pub(crate) mod sync;
+pub(crate) mod text;
+pub(crate) mod thread;

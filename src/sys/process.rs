@@ -1,0 +1,51 @@
+//! Whether the process has forked, and whether it is exiting.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+static FORKS: AtomicU64 = AtomicU64::new(0);
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// The process in which something was made. A forked child inherits that thing without its threads
+/// and with its locks perhaps held for ever, so it must check this before it takes one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Birthplace {
+    forks: u64,
+}
+
+impl Birthplace {
+    pub fn here() -> Self {
+        #[cfg(unix)]
+        count_forks();
+        Self {
+            forks: FORKS.load(Relaxed),
+        }
+    }
+
+    /// True in a child that was forked after [`here`](Self::here) was called.
+    #[inline]
+    pub fn is_inherited(self) -> bool {
+        self.forks != FORKS.load(Relaxed)
+    }
+}
+
+#[cfg(unix)]
+fn count_forks() {
+    static INSTALL: std::sync::Once = std::sync::Once::new();
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Relaxed);
+        super::thread::forget_id();
+    }
+    // SAFETY: the handler is an `extern "C"` function of no arguments that does not unwind.
+    INSTALL.call_once(|| unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
+    });
+}
+
+/// True once the exit hook has begun its report. That has the last word, so other diagnostics stop.
+pub(crate) fn is_exiting() -> bool {
+    EXITING.load(Relaxed)
+}
+
+pub(crate) fn set_exiting() {
+    EXITING.store(true, Relaxed);
+}

@@ -1,0 +1,107 @@
+//! What each thread keeps: its id, its name, and whether it is one of tenzr's own.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+struct Identity {
+    id: Cell<u64>,
+    /// Differs between any two threads, and changes with a thread's name. Zero until it is needed.
+    stamp: Cell<u64>,
+    is_ours: Cell<bool>,
+}
+
+thread_local! {
+    static IDENTITY: Identity = const {
+        Identity { id: Cell::new(0), stamp: Cell::new(0), is_ours: Cell::new(false) }
+    };
+    static NAME: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+static NEXT_STAMP: AtomicU64 = AtomicU64::new(1);
+
+/// It has no destructor, so this cannot fail. `try_with` is inlined, and `with` is not.
+#[inline(always)]
+fn identity<T: Default>(visit: impl FnOnce(&Identity) -> T) -> T {
+    IDENTITY.try_with(visit).unwrap_or_default()
+}
+
+/// This thread's id: the system's own on Linux and macOS, where other profilers show the same one.
+#[inline(always)]
+pub(crate) fn id() -> u64 {
+    identity(|it| {
+        if it.id.get() == 0 {
+            it.id.set(system_id());
+        }
+        it.id.get()
+    })
+}
+
+#[cold]
+fn system_id() -> u64 {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    // SAFETY: `gettid` takes no arguments and cannot fail.
+    return unsafe { libc::syscall(libc::SYS_gettid) } as u64;
+    #[cfg(target_vendor = "apple")]
+    {
+        let mut id = 0;
+        // SAFETY: the null thread means the calling one, and `id` is valid for the write.
+        unsafe { libc::pthread_threadid_np(0, &mut id) };
+        id
+    }
+    #[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
+    NEXT_STAMP.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Names this thread in the spans that it opens from now on.
+pub(crate) fn set_name(name: &str) {
+    let _ = NAME.try_with(|it| it.replace(Some(name.to_owned())));
+    identity(|it| it.stamp.set(0));
+}
+
+/// Replaces `name` with this thread's.
+pub(crate) fn copy_name(name: &mut String) {
+    name.clear();
+    let _ = NAME.try_with(|own| {
+        let from_std = || std::thread::current().name().unwrap_or("").to_owned();
+        name.push_str(own.borrow_mut().get_or_insert_with(from_std));
+    });
+}
+
+/// Returns this thread's id, and brings `name` up to date. `stamp` goes with `name`, and tells
+/// whether that still holds this thread's name from an earlier call.
+#[inline(always)]
+pub(crate) fn id_and_name(name: &mut String, stamp: &mut u64) -> u64 {
+    let (id, own_stamp) = identity(|it| (it.id.get(), it.stamp.get()));
+    if own_stamp != 0 && own_stamp == *stamp {
+        return id;
+    }
+    *stamp = self::stamp();
+    copy_name(name);
+    self::id()
+}
+
+#[cold]
+fn stamp() -> u64 {
+    identity(|it| {
+        if it.stamp.get() == 0 {
+            it.stamp.set(NEXT_STAMP.fetch_add(1, Ordering::Relaxed));
+        }
+        it.stamp.get()
+    })
+}
+
+/// Marks this thread as one of tenzr's own, whose work is never traced.
+pub(crate) fn mute() {
+    identity(|it| it.is_ours.set(true));
+}
+
+#[inline]
+pub(crate) fn is_muted() -> bool {
+    identity(|it| it.is_ours.get())
+}
+
+/// The one thread of a forked child has a new id.
+#[cfg(unix)]
+pub(super) fn forget_id() {
+    identity(|it| (it.id.take(), it.stamp.take()));
+}
