@@ -53,6 +53,37 @@ pub(crate) struct Started {
     pub bridge: Option<&'static dyn ContextBridge>,
 }
 
+/// What the layer itself takes from the builder and the environment.
+#[derive(Debug)]
+#[allow(dead_code)]
+pub(crate) struct LayerOptions {
+    pub location: bool,
+    pub guarded: bool,
+    pub bridge: Option<&'static dyn ContextBridge>,
+    pub gpu_only: bool,
+    pub span_ext: bool,
+}
+
+#[allow(dead_code)]
+impl LayerOptions {
+    /// Whether this build has the features that `gpu_only` needs.
+    pub const HAS_OTEL: bool = cfg!(any(feature = "otel-0_32", feature = "otel-0_33"));
+    /// Whether this build has the features that `span_ext` needs.
+    pub const HAS_SPAN_EXT: bool = cfg!(any(
+        feature = "tracing-opentelemetry-0_33",
+        feature = "tracing-opentelemetry-0_34"
+    ));
+
+    pub fn start(self, handle: Handle) -> Started {
+        Started {
+            handle,
+            location: self.location,
+            guarded: self.guarded,
+            bridge: self.bridge,
+        }
+    }
+}
+
 impl TenzrLayer {
     pub(crate) const fn started_by(start: fn() -> Option<Started>) -> Self {
         Self {

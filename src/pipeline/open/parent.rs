@@ -8,7 +8,18 @@ use tracing_subscriber::registry::LookupSpan;
 use super::{OpenSpan, OpenSpans, SpanKey, entered};
 use crate::record::SpanContext;
 
+/// What a pipeline knows of the other tracers in its process.
+#[derive(Debug, Default)]
+#[allow(dead_code)]
+pub(super) struct Neighbours {}
+
 impl OpenSpans {
+    /// Enters a range or a stand-in: anything but a `tracing` span.
+    #[allow(dead_code)]
+    pub(crate) fn enter_range(&self, key: SpanKey) {
+        self.enter(key);
+    }
+
     /// What work that begins here hangs under: the entered span, or, in a task whose own span a
     /// filter hides, the nearest visible ancestor of that.
     #[inline]
