@@ -14,6 +14,10 @@ const WANDER: f64 = 2e-17;
 /// History is thinned to the tightest pair of bounds in each such period.
 const BUCKET_NS: u64 = 1_000_000_000;
 const MAX_BUCKETS: usize = 120;
+/// The driver's readings that are kept. The pause between them grows by a step with each, so that
+/// the first ones find the drift quickly.
+const MAX_READINGS: usize = 32;
+const READING_STEP_NS: u64 = 8_000_000;
 
 /// A device time, and a host time that it is known to lie on one side of.
 #[derive(Clone, Copy, Debug)]
@@ -75,10 +79,18 @@ struct Bucket {
     not_after: Bound,
 }
 
+impl Bucket {
+    fn width_ns(&self) -> u64 {
+        self.not_after.host_ns.abs_diff(self.not_before.host_ns)
+    }
+}
+
 /// The running calibration of one device clock.
 #[derive(Debug, Default)]
 pub(crate) struct Calibration {
     history: VecDeque<Bucket>,
+    /// The driver's readings of the counter, each as the pair of bounds around it.
+    readings: VecDeque<Bucket>,
     fit: Option<Fit>,
     lines: Polygon,
 }
@@ -93,6 +105,48 @@ impl Calibration {
     /// The newest bounds always win. History that contradicts them is forgotten, which is all the
     /// handling that a counter needs when it wraps, resets or stops during a suspend.
     pub fn observe(&mut self, not_before: Bound, not_after: Bound) -> Fit {
+        let (fit, drift) = self.solve(not_before, not_after);
+        self.remember(not_before, not_after, drift);
+        fit
+    }
+
+    /// As [`observe`](Self::observe), for the bounds around a driver's reading of the counter.
+    pub fn observe_reading(&mut self, not_before: Bound, not_after: Bound) {
+        self.solve(not_before, not_after);
+        let reading = Bucket {
+            opened_ns: not_before.host_ns,
+            not_before,
+            not_after,
+        };
+        let pause_ns = self.reading_pause_ns();
+        // The newest is always kept, until it proves too close to the one before it.
+        let mut newest = self.readings.iter().rev();
+        if let (Some(last), Some(before)) = (newest.next(), newest.next())
+            && last.opened_ns.saturating_sub(before.opened_ns) < pause_ns / 2
+        {
+            let is_recent = reading.opened_ns.saturating_sub(last.opened_ns) < pause_ns;
+            if is_recent && reading.width_ns() > 2 * last.width_ns() {
+                return;
+            }
+            self.readings.pop_back();
+        }
+        if self.readings.len() == MAX_READINGS {
+            self.readings.pop_front();
+        }
+        self.readings.push_back(reading);
+    }
+
+    /// How long after a reading the next one is worth taking.
+    pub fn reading_pause_ns(&self) -> u64 {
+        self.readings.len() as u64 * READING_STEP_NS
+    }
+
+    pub fn has_readings(&self) -> bool {
+        !self.readings.is_empty()
+    }
+
+    /// Returns the fit, and the middle of the drifts that the bounds allow.
+    fn solve(&mut self, not_before: Bound, not_after: Bound) -> (Fit, f64) {
         let origin = not_before;
         let (lead, elapsed) = not_after.relative_to(origin);
         self.lines
@@ -105,25 +159,25 @@ impl Calibration {
             let age = bound.host_ns.abs_diff(origin.host_ns) as f64;
             lines.keep(side, lead - side * 0.5 * WANDER * age * age, elapsed)
         };
-        let contradiction = self
-            .history
-            .iter()
-            .rposition(|old| !(agrees(old.not_before, 1.0) && agrees(old.not_after, -1.0)));
-        if let Some(index) = contradiction {
-            self.history.drain(..=index);
+        for bounds in [&mut self.readings, &mut self.history] {
+            let contradicts =
+                |old: &Bucket| !(agrees(old.not_before, 1.0) && agrees(old.not_after, -1.0));
+            if let Some(index) = bounds.iter().rposition(contradicts) {
+                bounds.drain(..=index);
+            }
         }
 
         let (min_offset, max_offset) = self.lines.range(|line| line.offset_ns);
         let (min_drift, max_drift) = self.lines.range(|line| line.drift);
-        self.remember(not_before, not_after, min_drift.midpoint(max_drift));
-        *self.fit.insert(Fit {
+        let fit = *self.fit.insert(Fit {
             origin,
             offset_ns: min_offset.midpoint(max_offset),
             // Durations stay exactly as the device measured them until drift is proven.
             drift: 0f64.max(min_drift).min(max_drift),
             drift_uncertainty: (max_drift - min_drift) / 2.0,
             uncertainty_ns: ((max_offset - min_offset) / 2.0).ceil() as u64,
-        })
+        });
+        (fit, min_drift.midpoint(max_drift))
     }
 
     fn remember(&mut self, not_before: Bound, not_after: Bound, drift: f64) {

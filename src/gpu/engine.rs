@@ -1,18 +1,20 @@
 //! One device's calibration, sampler and statistics, tied to the pipeline. Front ends call this.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use super::config::Settings;
+use super::counter::ClockReading;
 use super::placement::{DeviceClock, Storage};
 use super::selection::Selector;
-use super::spans::{Conditions, DeviceInfo, Judged, Writer};
-use super::{GpuStats, Scope, Timing};
+use super::spans::{Conditions, Judged, Writer};
+use super::{DeviceInfo, GpuStats, Loss, Scope, Timing};
 use crate::pipeline::{Handle, MetricSource, Source};
 use crate::record::keys::gpu as keys;
 use crate::record::{Attributes, Metric, MetricKind, Named, Note, Point, Reading, SpanContext};
 use crate::sys::clock::now_ns;
+use crate::sys::process::Birthplace;
 use crate::sys::sync::lock;
 
 #[derive(Debug)]
@@ -32,12 +34,24 @@ struct Pipelines {
     reported_lost: u64,
 }
 
+/// What all the engines of one pipeline have in common.
+#[derive(Debug, Default)]
+struct Siblings {
+    /// One of them has measured something, or has said why it did not.
+    accounted_for: AtomicBool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Engine {
     device: DeviceInfo,
     source: Weak<dyn Source>,
     started_ns: u64,
+    birthplace: Birthplace,
     capture: AtomicBool,
+    /// Some work was passed over, because its trace was not sampled.
+    met_unsampled: AtomicBool,
+    has_exported: AtomicBool,
+    reading_due_ns: AtomicU64,
     /// The id of `Pipelines::latest`.
     pipeline: AtomicU64,
     pipelines: Mutex<Pipelines>,
@@ -47,11 +61,16 @@ pub(crate) struct Engine {
 impl Engine {
     /// `source` is the front end, which pipelines call when they flush.
     pub fn new(device: DeviceInfo, settings: Settings, source: Weak<dyn Source>) -> Arc<Self> {
+        device.begin_life();
         Arc::new(Self {
             device,
             source,
             started_ns: now_ns(),
+            birthplace: Birthplace::here(),
             capture: AtomicBool::new(settings.capture),
+            met_unsampled: AtomicBool::new(false),
+            has_exported: AtomicBool::new(false),
+            reading_due_ns: AtomicU64::new(0),
             pipeline: AtomicU64::new(0),
             pipelines: Mutex::default(),
             state: Mutex::new(State {
@@ -63,10 +82,11 @@ impl Engine {
         })
     }
 
-    /// The current subscriber's pipeline, unless capture is off.
+    /// The current subscriber's pipeline, unless capture is off or this is a forked child.
     #[inline]
     pub fn handle(self: &Arc<Self>) -> Option<Handle> {
-        let handle = self.capture().then(Handle::current)??;
+        let is_usable = self.capture() && !self.birthplace.is_inherited();
+        let handle = is_usable.then(Handle::current)??;
         if self.pipeline.load(Relaxed) != handle.id() && !handle.is_orphaned() {
             self.join(&handle);
         }
@@ -77,8 +97,26 @@ impl Engine {
     #[inline]
     pub fn origin(self: &Arc<Self>) -> Option<(Handle, SpanContext)> {
         let handle = self.handle()?;
-        let context = handle.spans().sampled_parent()?;
+        let context = self.sampled_parent(&handle)?;
         Some((handle, context))
+    }
+
+    /// The second half of [`origin`](Self::origin), for a caller that has the pipeline.
+    #[inline]
+    pub fn sampled_parent(&self, handle: &Handle) -> Option<SpanContext> {
+        let context = handle.spans().sampled_parent();
+        if context.is_none() && !self.met_unsampled.load(Relaxed) {
+            self.met_unsampled.store(true, Relaxed);
+        }
+        context
+    }
+
+    /// `None` in a forked child, if the lock was held at the fork: it would never be released.
+    fn state(&self) -> Option<MutexGuard<'_, State>> {
+        match self.birthplace.is_inherited() {
+            true => self.state.try_lock().ok(),
+            false => Some(lock(&self.state)),
+        }
     }
 
     #[cold]
@@ -111,7 +149,9 @@ impl Engine {
     }
 
     pub fn set_threshold_us(&self, threshold_us: u64) {
-        lock(&self.state).selector.settings.threshold_us = threshold_us;
+        if let Some(mut state) = self.state() {
+            state.selector.settings.threshold_us = threshold_us;
+        }
     }
 
     pub fn set_memory(&self, allocated_bytes: u64, reserved_bytes: u64) {
@@ -120,18 +160,60 @@ impl Engine {
 
     /// The uncertainty of work that runs now. It grows while nothing is placed.
     pub fn uncertainty_ns(&self) -> Option<u64> {
-        lock(&self.state).clock.forecast_ns(now_ns())
+        self.state()?.clock.forecast_ns(now_ns())
+    }
+
+    /// Says how many bits of a timestamp count, as Vulkan's `timestampValidBits` does. Call it
+    /// before the first ticks. Of several widths, the narrowest holds.
+    #[allow(dead_code)]
+    pub fn set_valid_bits(&self, valid_bits: u32) {
+        lock(&self.state).clock.set_valid_bits(valid_bits);
+    }
+
+    /// Takes in a driver's reading of the counter. Any number may be given, in the order of time.
+    #[allow(dead_code)]
+    pub fn calibrate(&self, reading: ClockReading) {
+        if let Some(mut state) = self.state() {
+            let pause_ns = state.clock.take_reading(reading);
+            let due_ns = reading.after_ns.saturating_add(pause_ns);
+            self.reading_due_ns.store(due_ns, Relaxed);
+        }
+    }
+
+    /// Has `read` ask the driver for the counter, if a reading is due. Call it when the device is
+    /// made, at submits and before [`place`](Self::place). Most calls cost one look at the clock.
+    #[allow(dead_code)]
+    pub fn calibrate_if_due(&self, mut read: impl FnMut() -> Option<ClockReading>) {
+        const ATTEMPTS: usize = 4;
+        if now_ns() < self.reading_due_ns.load(Relaxed) {
+            return;
+        }
+        for reading in std::iter::from_fn(&mut read).take(ATTEMPTS) {
+            self.calibrate(reading);
+            if reading.is_tight() {
+                break;
+            }
+        }
     }
 
     /// Puts ticks of `period_ns` each on the host's clock, and learns from their windows. Scopes
     /// that are only there to calibrate need not be exported afterwards.
     pub fn place(&self, scopes: &mut [Scope], period_ns: f64, storage: &mut Storage) {
-        lock(&self.state).clock.place(scopes, period_ns, storage);
+        let clock = &mut lock(&self.state).clock;
+        clock.place(scopes, period_ns, storage);
+        if clock.is_disputed() {
+            self.reading_due_ns.store(0, Relaxed);
+        }
     }
 
-    /// Counts placed scopes, and emits those that the sampler keeps. `why_lost` completes the
-    /// sentence "GPU scopes were lost because", for those that are [`Timing::Lost`].
-    pub fn export(&self, handle: &Handle, scopes: &[Scope], why_lost: &'static str) {
+    /// As [`export`](Self::export), for a scope that the host timed.
+    pub fn export_host(&self, handle: &Handle, scope: Scope) {
+        self.export(handle, &[scope], Loss::NoResults);
+    }
+
+    /// Counts placed scopes, and emits those that the sampler keeps. `why_lost` is for those that
+    /// are [`Timing::Lost`].
+    pub fn export(&self, handle: &Handle, scopes: &[Scope], why_lost: impl Into<Loss>) {
         let (mut fault, mut lost) = (None, 0);
         for scope in scopes {
             match scope.timing {
@@ -149,10 +231,14 @@ impl Engine {
                 )
             });
         }
-        self.report_lost(lost, why_lost);
+        self.report_lost(lost, why_lost.into());
 
         let state = &mut *lock(&self.state);
         state.selector.judge(scopes, now_ns());
+        if state.selector.counts.measured != 0 && !self.has_exported.swap(true, Relaxed) {
+            let siblings = handle.extension::<Siblings>();
+            siblings.accounted_for.store(true, Relaxed);
+        }
         let batch = Judged {
             device: &self.device,
             conditions: Conditions {
@@ -168,14 +254,15 @@ impl Engine {
     }
 
     /// For scopes that will never reach [`export`](Self::export).
-    pub fn count_lost(&self, scopes: u64, why: &'static str) {
-        if scopes != 0 {
+    pub fn count_lost(&self, scopes: u64, why: impl Into<Loss>) {
+        if scopes != 0 && !self.birthplace.is_inherited() {
             lock(&self.state).selector.count_lost(scopes);
-            self.report_lost(scopes, why);
+            self.report_lost(scopes, why.into());
         }
     }
 
-    fn report_lost(&self, scopes: u64, why: &'static str) {
+    fn report_lost(&self, scopes: u64, why: Loss) {
+        let why = why.describe();
         let message = || format!("{scopes} GPU scopes lost because {why}");
         if scopes != 0 && self.say_once(why, message) {
             lock(&self.pipelines).reported_lost += scopes;
@@ -198,8 +285,41 @@ impl Engine {
         }
     }
 
+    /// Ends the front end's life. If it measured nothing, and neither has any other beside this
+    /// layer, it says why. It is silent where the program asked for nothing to be measured.
+    pub fn retire(&self, advice_when_unused: Option<&str>) {
+        self.device.end_life();
+        let counts = lock(&self.state).selector.counts.clone();
+        let pipelines = lock(&self.pipelines);
+        let (handle, has_spoken) = (pipelines.latest.clone(), !pipelines.topics.is_empty());
+        drop(pipelines);
+        let is_wanted = |handle: &Handle| {
+            self.capture() && !handle.is_suspended() && handle.settings().sampler.ratio > 0.0
+        };
+        let Some(handle) = handle.filter(is_wanted) else {
+            return;
+        };
+        let why = if counts.measured != 0 || has_spoken {
+            None
+        } else if counts.untimed != 0 {
+            Some("the device cannot time the scopes that were opened; put them around passes")
+        } else if self.met_unsampled.load(Relaxed) {
+            Some("all of it was in traces that were not sampled; see OTEL_TRACES_SAMPLER")
+        } else {
+            advice_when_unused
+        };
+        let siblings = handle.extension::<Siblings>();
+        if let Some(why) = why.filter(|_| !siblings.accounted_for.swap(true, Relaxed)) {
+            let device = &self.device.name;
+            handle.say(format!("no GPU work was measured on {device}: {why}"));
+        }
+    }
+
     /// True if it was said now. With no pipeline there is no one to tell yet.
     pub fn say_once(&self, topic: &'static str, message: impl FnOnce() -> String) -> bool {
+        if self.birthplace.is_inherited() {
+            return false;
+        }
         let mut pipelines = lock(&self.pipelines);
         if pipelines.topics.contains(&topic) {
             return false;
@@ -215,7 +335,7 @@ impl Engine {
 
     /// Whether [`export_summaries`](Self::export_summaries) has to be called again later.
     pub fn has_summaries(&self) -> bool {
-        lock(&self.state).selector.budget.has_summaries()
+        !self.birthplace.is_inherited() && lock(&self.state).selector.budget.has_summaries()
     }
 
     /// Emits a `gpu_omitted` span for each trace that hit a limit and has since gone quiet. When
@@ -234,8 +354,17 @@ impl Engine {
         }
     }
 
+    /// How many scopes have become spans.
+    #[allow(dead_code)]
+    pub fn exported(&self) -> u64 {
+        self.state()
+            .map_or(0, |state| state.selector.counts.exported)
+    }
+
     pub fn stats(&self) -> GpuStats {
-        let state = lock(&self.state);
+        let Some(state) = self.state() else {
+            return GpuStats::default();
+        };
         GpuStats {
             clock_uncertainty: state.clock.uncertainty_ns().map(Duration::from_nanos),
             memory_allocated_bytes: state.memory.map(|it| it.0),

@@ -9,6 +9,8 @@
 // 3. calls `Engine::place` (`placement`, `calibration`), then `Engine::export` (`selection`,
 //    `budget`, `stats`, `spans`).
 //
+// One that can ask the driver for the counter's value also calls `Engine::calibrate_if_due`.
+//
 // Only `collector` and `engine` read a clock or touch the pipeline. The rest is pure.
 #![cfg_attr(not(feature = "wgpu-30"), allow(dead_code, unused_imports))]
 
@@ -16,8 +18,12 @@ mod budget;
 mod calibration;
 mod collector;
 pub(crate) mod config;
+mod counter;
+mod device;
 mod engine;
+mod loss;
 mod placement;
+mod query_sets;
 mod scope;
 mod selection;
 mod spans;
@@ -25,12 +31,18 @@ mod stats;
 
 pub(crate) use collector::{Backend, Collector, CollectorGuard, Round};
 pub(crate) use config::GpuTracerConfig;
+#[allow(unused_imports)]
+pub(crate) use counter::ClockReading;
+pub(crate) use device::DeviceInfo;
 pub(crate) use engine::Engine;
+pub(crate) use loss::Loss;
 pub(crate) use placement::Storage;
+pub(crate) use query_sets::SetLimit;
 pub use scope::{Direction, ScopeKind};
 pub(crate) use scope::{Dispatches, Scope, Timing, Window, Work};
-pub(crate) use spans::DeviceInfo;
 pub use stats::{GpuStats, KernelStats};
+#[allow(unused_imports)]
+pub(crate) use {device::times_vulkan_in_process, scope::Fault};
 
 #[cfg(test)]
 mod tests;

@@ -3,13 +3,15 @@
 use std::ops::RangeInclusive;
 
 use super::calibration::{Bound, Calibration, Fit};
+use super::counter::{ClockReading, Counter, Period};
 use super::scope::{Fault, Interval, Scope, Source, Timing, Window};
 
 /// A reading this far outside what the calibration allows is garbage, not calibration error.
 const OUTLIER_NS: u64 = 1_000_000;
 /// A common factor of the ticks above this is a coincidence: no real timer is so coarse.
 const MAX_RESOLUTION_NS: u64 = 1_000_000;
-const PERIOD_FRACTION_BITS: u32 = 32;
+/// When this many batches in a row contradict the driver's readings, the readings are wrong.
+const MAX_DISPUTES: u32 = 8;
 
 /// What some reusable timestamp storage has held. A query that was never written gives that back.
 #[derive(Debug, Default)]
@@ -28,7 +30,8 @@ impl Storage {
         let Some(held) = &self.held else { return false };
         // Ticks that go back are stale, or the counter has restarted and will cross `held` again.
         self.spoiled |= end <= *held.end();
-        held.contains(&start) && held.contains(&end)
+        // A coarse counter may not have moved between the last end and this start.
+        held.contains(&start) && (start < *held.end() || held.contains(&end))
     }
 
     fn hold(&mut self, (start, end): (u64, u64)) {
@@ -61,6 +64,9 @@ impl Reading {
 #[derive(Debug, Default)]
 pub(crate) struct DeviceClock {
     calibration: Calibration,
+    counter: Counter,
+    /// The batches in a row that have contradicted the driver's readings.
+    disputes: u32,
     /// The greatest common divisor of all ticks so far: the step in which the counter moves.
     step_ticks: u64,
     resolution_ns: u64,
@@ -80,11 +86,49 @@ impl DeviceClock {
         Some(fit.forecast_ns(host_ns).saturating_add(self.resolution_ns))
     }
 
+    pub fn set_valid_bits(&mut self, valid_bits: u32) {
+        self.counter.narrow(valid_bits);
+    }
+
+    /// Takes in a driver's reading, and returns how long after it the next is worth taking.
+    pub fn take_reading(&mut self, reading: ClockReading) -> u64 {
+        let is_usable = self.disputes < MAX_DISPUTES
+            && reading.before_ns <= reading.after_ns
+            && self.counter.valid_part(reading.ticks) != 0;
+        let Some(period) = Period::new(reading.period_ns).filter(|_| is_usable) else {
+            return 1_000_000_000;
+        };
+        let ticks = self
+            .counter
+            .extend(reading.ticks, reading.before_ns, period);
+        self.counter.confirm(ticks, reading.before_ns);
+        let device_ns = period.ns(ticks);
+        // Threads agree on the host's time to within a microsecond.
+        let slack_ns = period.ns(1).max(self.resolution_ns.into()) + 1_000;
+        let not_before = Bound {
+            device_ns: device_ns + slack_ns,
+            host_ns: reading.before_ns,
+        };
+        let not_after = Bound {
+            device_ns: device_ns - slack_ns,
+            host_ns: reading.after_ns,
+        };
+        self.calibration.observe_reading(not_before, not_after);
+        self.calibration.reading_pause_ns()
+    }
+
+    /// Whether the latest batch contradicted the driver's readings, so that a new one is needed.
+    pub fn is_disputed(&self) -> bool {
+        (1..MAX_DISPUTES).contains(&self.disputes)
+    }
+
     /// Replaces every [`Timing::Ticks`] with [`Timing::Placed`] or [`Timing::Invalid`]. A placed
     /// scope always lies inside its window.
     pub fn place(&mut self, scopes: &mut [Scope], period_ns: f64, storage: &mut Storage) {
-        self.read(scopes, period_ns, storage);
+        let offered = self.read(scopes, period_ns, storage);
         self.drop_outliers();
+        // The true ticks of a refused scope may yet reach the storage, and pass for the next use's.
+        storage.spoiled |= self.readings.len() < offered;
         let Some(fit) = self.calibrate() else { return };
 
         // The fit honours the tightest bounds up to the clock's resolution. Moving the batch as a
@@ -99,6 +143,8 @@ impl DeviceClock {
                     .max(reading.window.not_before_ns.into()) as u64
             };
             storage.hold(reading.ticks);
+            self.counter
+                .confirm(reading.ticks.0, place(reading.start_ns));
             let measured_ns = reading.end_ns - reading.start_ns;
             scopes[reading.index].timing = Timing::Placed(Interval {
                 start_ns: place(reading.start_ns),
@@ -109,37 +155,46 @@ impl DeviceClock {
         }
     }
 
-    /// Collects the plausible readings. All are marked invalid until they are placed.
-    fn read(&mut self, scopes: &mut [Scope], period_ns: f64, storage: &mut Storage) {
-        // Fixed point, because an `f64` cannot hold a large tick count exactly.
-        let period = (period_ns * (1u64 << PERIOD_FRACTION_BITS) as f64) as u64;
-        let to_ns =
-            |ticks: u64| ((u128::from(ticks) * u128::from(period)) >> PERIOD_FRACTION_BITS) as i128;
+    /// Collects the plausible readings, and returns how many scopes had ticks. All are marked
+    /// invalid until they are placed.
+    fn read(&mut self, scopes: &mut [Scope], period_ns: f64, storage: &mut Storage) -> usize {
+        let period = Period::new(period_ns);
+        let mut offered = 0;
         self.readings.clear();
         for (index, scope) in scopes.iter_mut().enumerate() {
             let Timing::Ticks { start, end, window } = scope.timing else {
                 continue;
             };
-            let fault = if start == 0 || end == 0 || period == 0 {
-                Fault::Zero
-            } else if end < start {
+            offered += 1;
+            let (raw_start, raw_end) =
+                (self.counter.valid_part(start), self.counter.valid_part(end));
+            let Some(period) = period.filter(|_| raw_start != 0 && raw_end != 0) else {
+                scope.timing = Timing::Invalid(Fault::Zero);
+                continue;
+            };
+            let middle_ns = window.not_before_ns.midpoint(window.not_after_ns);
+            let start = self.counter.extend(raw_start, middle_ns, period);
+            let end = self.counter.extend_after(start, raw_end);
+            let fault = if end < start {
                 Fault::Reversed
             } else if storage.is_stale(start, end) {
                 Fault::Stale
             } else {
-                self.step_ticks = gcd(gcd(self.step_ticks, start), end);
+                self.step_ticks = gcd(gcd(self.step_ticks, raw_start), raw_end);
                 self.readings.push(Reading {
                     index,
                     ticks: (start, end),
-                    start_ns: to_ns(start),
-                    end_ns: to_ns(end),
+                    start_ns: period.ns(start),
+                    end_ns: period.ns(end),
                     window,
                 });
                 Fault::OutOfBounds
             };
             scope.timing = Timing::Invalid(fault);
         }
-        self.resolution_ns = to_ns(self.step_ticks).clamp(1, MAX_RESOLUTION_NS.into()) as u64;
+        let step_ns = period.map_or(1, |period| period.ns(self.step_ticks));
+        self.resolution_ns = step_ns.clamp(1, MAX_RESOLUTION_NS.into()) as u64;
+        offered
     }
 
     /// Leaves only readings that one offset puts inside all their windows.
@@ -150,9 +205,15 @@ impl DeviceClock {
                 let slack = i128::from(fit.tolerance_ns(reading.window.not_after_ns) + OUTLIER_NS);
                 least <= slack && most >= -slack
             };
-            // If none is as expected, it is the counter that has jumped.
+            // If none is as expected, it is the counter that has jumped. Where the driver reads
+            // the counter, its next reading will show that.
+            let trusts_driver = self.calibration.has_readings() && self.disputes < MAX_DISPUTES;
             if self.readings.iter().any(expected) {
                 self.readings.retain(expected);
+                self.disputes *= u32::from(!trusts_driver);
+            } else if trusts_driver && !self.readings.is_empty() {
+                self.readings.clear();
+                self.disputes += 1;
             }
         }
         // Newest first: should the counter jump within a batch, what follows the jump is kept.

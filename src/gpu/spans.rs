@@ -1,37 +1,12 @@
 //! Writes judged scopes as span records.
 
 use super::budget::{Omitted, Summary};
+use super::device::DeviceInfo;
 use super::scope::{Interval, Scope, ScopeKind, Source};
 use super::selection::{Selector, Verdict};
 use crate::record::keys::gpu as keys;
 use crate::record::{Attributes, Class, SpanId, SpanRecord, Track};
 use crate::sys::clock::micros;
-
-/// What every span of one device says about it.
-#[derive(Clone, Debug)]
-pub(crate) struct DeviceInfo {
-    /// The front end: `wgpu` or `cuda`.
-    pub backend: &'static str,
-    /// The API below it, where there is a choice.
-    pub api: Option<&'static str>,
-    /// Empty if it is not known.
-    pub name: String,
-    /// Its number in [`Track::Device`].
-    pub ordinal: u32,
-}
-
-impl DeviceInfo {
-    pub(super) fn describe(&self, attributes: &mut Attributes) {
-        attributes.set(keys::BACKEND, self.backend);
-        if let Some(api) = self.api {
-            attributes.set(keys::API, api);
-        }
-        attributes.set(keys::DEVICE_ID, self.ordinal);
-        if !self.name.is_empty() {
-            attributes.set(keys::DEVICE_NAME, self.name.as_str());
-        }
-    }
-}
 
 /// The state of the device as a whole, which root scopes report.
 #[derive(Clone, Copy, Debug, Default)]

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex};
 use wgpu_profiler::GpuTimerQueryResult;
 
 use super::link::Link;
-use super::pool::{Pool, SetLimit};
+use super::pool::Pool;
 use super::probe::Schedule;
-use super::recording::{DEVICE_LOST, NEVER_SUBMITTED, NO_QUERY_SET, Purpose, Recorded, Recording};
+use super::recording::{Purpose, Recorded, Recording};
 use super::results::{Join, RAW_TICKS, restore};
 use super::watch::Progress;
-use crate::gpu::{self, Backend, Round, Scope, Timing};
+use crate::gpu::{self, Backend, Loss, Round, Scope, SetLimit, Timing};
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
 
@@ -37,10 +37,10 @@ pub(super) struct Readback {
 }
 
 impl Readback {
-    pub fn new(link: Link, max_query_sets: u32) -> Self {
+    pub fn new(link: Link, limit: SetLimit) -> Self {
         Self {
             link,
-            limit: Arc::new(SetLimit::new(max_query_sets)),
+            limit: Arc::new(limit),
             schedule: Schedule::default(),
             kept_frames: Mutex::default(),
             idle: Pool::default(),
@@ -53,6 +53,8 @@ impl Readback {
 impl Backend for Readback {
     type Pending = Recording;
     type State = Vec<Scope>;
+
+    const POLLS: bool = true;
 
     fn collect(
         collector: &Collector,
@@ -70,6 +72,14 @@ impl Backend for Readback {
 
     fn poll(&self) {
         self.link.poll();
+    }
+
+    fn advice_when_unused(&self) -> Option<&'static str> {
+        Some(
+            "no scope was opened, and this tracer times only its own scopes. For an engine that \
+             makes its own encoders, give it the instance from traced_instance, or start the \
+             program with `tenzr run`",
+        )
     }
 
     /// A recording that is dropped counts its own scopes as lost.
@@ -116,7 +126,7 @@ impl Collector {
         round: &mut Round,
     ) -> Option<Recording> {
         if !self.link.check_readable() {
-            recording.current.fate = DEVICE_LOST;
+            recording.current.fate = Loss::DeviceLost;
             return None;
         }
         let was_mapping = recording.current.mapping;
@@ -175,9 +185,9 @@ impl Collector {
         } = join;
         let handle = recording.current.handle.take();
         let why_lost = if recording.current.refused {
-            NO_QUERY_SET
+            Loss::NoQuerySet
         } else {
-            NEVER_SUBMITTED
+            Loss::NeverSubmitted
         };
         recording.settle(seen);
         recording.restart(purpose, 0);
@@ -190,11 +200,11 @@ impl Collector {
                     .say_once("untimed", || self.link.describe_missing_features());
             }
             self.engine
-                .count_lost(opened.saturating_sub(noted).into(), NEVER_SUBMITTED);
+                .count_lost(opened.saturating_sub(noted).into(), Loss::NeverSubmitted);
             self.engine.export(&handle, scopes, why_lost);
         }
         scopes.clear();
-        if reusable && !straggler && recording.storage.is_reusable() {
+        if reusable && !straggler && recording.storage.is_reusable() && self.limit.may_keep_idle() {
             self.idle.put(recording);
         }
     }

@@ -4,9 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::Duration;
 
-use super::recording::DEVICE_LOST;
 use super::{GpuTracer, Label};
-use crate::gpu::{Direction, Scope, ScopeKind, Timing, Work};
+use crate::gpu::{Direction, Loss, Scope, ScopeKind, Timing, Work};
 use crate::sys::clock::now_ns;
 use crate::sys::thread;
 use crate::{Error, ErrorKind, Result};
@@ -107,7 +106,7 @@ impl GpuTracer {
                 Ok(Err(error)) => break error.to_string(),
                 // The panic is from a callback of the program's.
                 Err(panic) if link.check_alive() => resume_unwind(panic),
-                Err(_) => break DEVICE_LOST.into(),
+                Err(_) => break Loss::DeviceLost.describe().into(),
             }
         };
         let message = format!("cannot wait for the GPU: {cause}");
@@ -129,7 +128,7 @@ impl GpuTracer {
             work,
             ..Scope::default()
         };
-        engine.export(&handle, &[scope], "");
+        engine.export_host(&handle, scope);
         if engine.has_summaries() {
             self.wake();
         }

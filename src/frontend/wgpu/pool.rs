@@ -1,7 +1,6 @@
-//! Idle recordings, and the limit on the query sets that all recordings hold together.
+//! Idle recordings, and how many query sets a recording holds.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::recording::Recording;
 use crate::sys::sync::lock;
@@ -48,41 +47,6 @@ impl History {
     #[inline]
     pub fn may_need_a_set(&self, scope: u32) -> bool {
         scope > self.held && (scope == self.held + 1 || scope % SMALLEST == 1)
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct SetLimit {
-    pub max: u32,
-    live: AtomicU32,
-}
-
-impl SetLimit {
-    pub fn new(max: u32) -> Self {
-        Self {
-            max,
-            live: AtomicU32::new(0),
-        }
-    }
-
-    pub fn live(&self) -> u32 {
-        self.live.load(Ordering::Relaxed)
-    }
-
-    pub fn try_take(&self, sets: u32) -> bool {
-        let take = |live: u32| live.checked_add(sets).filter(|&sum| sum <= self.max);
-        self.live
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
-            .is_ok()
-    }
-
-    /// For sets that scopes on the bare profiler have made without asking.
-    pub fn take_anyway(&self, sets: u32) {
-        self.live.fetch_add(sets, Ordering::Relaxed);
-    }
-
-    pub fn give_back(&self, sets: u32) {
-        self.live.fetch_sub(sets, Ordering::Relaxed);
     }
 }
 

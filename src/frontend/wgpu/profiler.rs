@@ -104,7 +104,7 @@ impl Profiler {
         if known.get().is_none() {
             let _ = known.set(self.tracer.handle()?);
         }
-        known.get()?.spans().sampled_parent()
+        self.tracer.collector().engine.sampled_parent(known.get()?)
     }
 
     #[inline]

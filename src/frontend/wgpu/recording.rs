@@ -11,9 +11,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use wgpu_profiler::{EndFrameError, GpuProfiler, GpuProfilerSettings};
 
 use super::collector::Collector;
-use super::pool::{History, SetLimit, sets_for};
+use super::pool::{History, sets_for};
 use super::watch::{Progress, Recorder, Watch, identity};
-use crate::gpu::{Engine, Storage, Work};
+use crate::gpu::{Engine, Loss, SetLimit, Storage, Work};
 use crate::pipeline::Handle;
 use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
@@ -24,11 +24,6 @@ use crate::sys::sync::QuickLock;
 pub(super) const OURS: u32 = 1 << 31;
 const INDEX_MASK: u32 = (1 << 24) - 1;
 const FRAME_TAGS: u32 = 127;
-
-pub(super) const NEVER_SUBMITTED: &str = "their encoder was never submitted";
-pub(super) const DEVICE_LOST: &str = "the device was lost";
-pub(super) const NO_QUERY_SET: &str =
-    "too many were waiting for results (see GpuTracerConfig::max_query_sets)";
 
 /// What tenzr knows about a scope and wgpu-profiler does not.
 #[derive(Debug, Default)]
@@ -77,7 +72,7 @@ pub(super) struct Use {
     /// It got no query set, so scopes on the bare profiler went untimed.
     pub refused: bool,
     /// What to report if it is dropped with scopes in it.
-    pub fate: &'static str,
+    pub fate: Loss,
     scopes: AtomicU32,
     resolved: u32,
 }
@@ -93,7 +88,7 @@ impl Use {
             mapping: false,
             overdue_since_ns: None,
             refused: false,
-            fate: NEVER_SUBMITTED,
+            fate: Loss::NeverSubmitted,
             scopes: AtomicU32::new(0),
             resolved: 0,
         }
@@ -193,8 +188,14 @@ impl Recorded {
                 .collector
                 .upgrade()
                 .is_some_and(|it| it.link.known_lost());
-            self.engine
-                .count_lost(1, if lost { DEVICE_LOST } else { NO_QUERY_SET });
+            self.engine.count_lost(
+                1,
+                if lost {
+                    Loss::DeviceLost
+                } else {
+                    Loss::NoQuerySet
+                },
+            );
         }
     }
 
@@ -292,9 +293,9 @@ impl Recorded {
     /// Asks for the results, but only after the submit: mapping sooner would make that fail.
     pub fn request_results(&mut self) -> Result<(), EndFrameError> {
         if !self.current.mapping && !self.any_resolve(Progress::Recording) {
-            self.current.fate = "a query was still open at the end of their frame";
+            self.current.fate = Loss::QueryLeftOpen;
             self.profiler.end_frame()?;
-            self.current.fate = "their results did not arrive in time";
+            self.current.fate = Loss::NoResults;
             self.current.mapping = true;
         }
         Ok(())

@@ -1,15 +1,14 @@
 //! The front end for services, and all that the two front ends share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::collector::{Collector, Readback};
 use super::link::Link;
 use super::{Encoder, Label, probe};
 use crate::Result;
-use crate::gpu::{CollectorGuard, DeviceInfo, GpuStats, GpuTracerConfig};
+use crate::gpu::{CollectorGuard, DeviceInfo, GpuStats, GpuTracerConfig, SetLimit};
 use crate::pipeline::Handle;
-use crate::record::{SpanContext, Track};
+use crate::record::SpanContext;
 
 /// Traces the GPU work of a concurrent service. It has no frames, and holds no lock while a request
 /// encodes. Clones share one tracer.
@@ -57,22 +56,14 @@ impl GpuTracer {
         queue: &wgpu::Queue,
         config: GpuTracerConfig,
     ) -> Result<Self> {
-        static DEVICES: AtomicU32 = AtomicU32::new(Track::FIRST_UNNUMBERED_DEVICE);
         let settings = config.check()?;
         let adapter = device.adapter_info();
         let is_metal = adapter.backend == wgpu::Backend::Metal;
-        let max_sets = settings
-            .max_query_sets
-            .unwrap_or(if is_metal { 24 } else { 1_024 });
-        let info = DeviceInfo {
-            backend: "wgpu",
-            api: Some(adapter.backend.to_str()),
-            name: adapter.name,
-            ordinal: DEVICES.fetch_add(1, Ordering::Relaxed),
-        };
+        let limit = SetLimit::new(settings.max_query_sets, is_metal);
+        let info = DeviceInfo::of_wgpu(adapter.backend.to_str(), adapter.name);
         let link = Link::new(device, queue);
         let tracer = Self(Arc::new(Owner {
-            collector: CollectorGuard::new(Readback::new(link, max_sets), info, settings),
+            collector: CollectorGuard::new(Readback::new(link, limit), info, settings),
             has_timestamps: device.features().contains(wgpu::Features::TIMESTAMP_QUERY),
         }));
         // Otherwise the first traced submit, if there is one, makes the first calibration.
@@ -185,7 +176,7 @@ impl GpuTracer {
     #[inline]
     pub(super) fn origin(&self) -> Option<(Handle, SpanContext)> {
         let handle = self.handle()?;
-        let context = handle.spans().sampled_parent()?;
+        let context = self.collector().engine.sampled_parent(&handle)?;
         Some((handle, context))
     }
 }

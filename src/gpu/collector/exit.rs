@@ -1,23 +1,31 @@
-//! Collects finished work from front ends that are never dropped, as with `process::exit`.
+//! Collects finished work at the process's exit, from front ends that were never dropped and from
+//! those whose work outlived them.
 //!
 //! Exit handlers run in reverse order. The pipeline's was usually registered before the driver was
 //! loaded, and so runs when the driver is gone. This one is registered after both.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Once, Weak, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::{Duration, Instant};
 
+use super::thread::ENDING;
 use super::{Backend, Collector};
+use crate::sys::process::Birthplace;
 use crate::sys::sync::QuickLock;
 
 const EXIT_TIME: Duration = Duration::from_millis(200);
+/// How long the exit waits for the work of a front end that has been dropped.
+const DROPPED_TIME: Duration = Duration::from_secs(1);
 
 static COLLECTORS: QuickLock<Vec<Weak<dyn Exiting>>> = QuickLock::new(Vec::new());
+/// The process that registered the handler, and whose threads [`ENDING`] counts.
+static INSTALLED: OnceLock<Birthplace> = OnceLock::new();
 
 /// A collector of any backend.
 trait Exiting: Send + Sync {
     fn is_inherited(&self) -> bool;
-    fn close_now(&self);
+    fn is_dropped(&self) -> bool;
+    fn close_by(&self, deadline: Instant);
 }
 
 impl<B: Backend> Exiting for Collector<B> {
@@ -25,8 +33,18 @@ impl<B: Backend> Exiting for Collector<B> {
         Collector::is_inherited(self)
     }
 
-    fn close_now(&self) {
-        self.close(Instant::now());
+    fn is_dropped(&self) -> bool {
+        self.closing.get().is_some()
+    }
+
+    /// The exit is the last of all silences, so it polls if the last resort is allowed.
+    fn close_by(&self, deadline: Instant) {
+        if self.idle_poll || !B::POLLS {
+            self.flush_until(deadline);
+        } else if self.backend.allows_background() {
+            self.collect_now(false);
+        }
+        self.close();
     }
 }
 
@@ -34,41 +52,63 @@ impl<B: Backend> Collector<B> {
     /// Has the process's exit collect from it. Call it once there is a pipeline.
     #[inline]
     pub fn enlist(self: &Arc<Self>) {
-        static INSTALL: Once = Once::new();
         if self.enlisted.load(Ordering::Relaxed) || self.enlisted.swap(true, Ordering::Relaxed) {
             return;
         }
-        // SAFETY: `at_exit` is an `extern "C"` function of no arguments that does not unwind.
-        INSTALL.call_once(|| unsafe {
-            libc::atexit(at_exit);
+        INSTALLED.get_or_init(|| {
+            // SAFETY: `at_exit` is an `extern "C"` function of no arguments that does not unwind.
+            unsafe { libc::atexit(at_exit) };
+            Birthplace::here()
         });
-        let mut collectors = COLLECTORS.lock();
-        collectors.retain(|other| other.strong_count() > 0);
-        collectors.push(Arc::<Self>::downgrade(self));
+        // After a fork the lock may be held by a thread that is gone.
+        match COLLECTORS.lock_patiently() {
+            Some(mut collectors) => {
+                collectors.retain(|other| other.strong_count() > 0);
+                collectors.push(Arc::<Self>::downgrade(self));
+            }
+            None => self.enlisted.store(false, Ordering::Relaxed),
+        }
     }
 }
 
 extern "C" fn at_exit() {
     let _ = std::panic::catch_unwind(|| {
-        let Some(all) = COLLECTORS.lock_patiently().map(|it| it.clone()) else {
-            return;
-        };
-        let alive = all.iter().filter_map(Weak::upgrade);
-        let collectors: Vec<_> = alive.filter(|it| !it.is_inherited()).collect();
-        if collectors.is_empty() {
-            return;
-        }
-        // On another thread, because wgpu needs thread-locals and this one's are gone. It takes what
-        // is finished and waits for nothing: work in flight is racing the driver's own teardown.
-        let (done, finished) = mpsc::channel();
-        let spawned = std::thread::Builder::new().spawn(move || {
-            for collector in collectors {
-                collector.close_now();
-            }
-            let _ = done.send(());
-        });
-        if spawned.is_ok() {
-            let _ = finished.recv_timeout(EXIT_TIME);
+        let started = Instant::now();
+        close_all(started);
+        // A thread that is freeing a device must not meet the driver's own teardown.
+        let has_threads = INSTALLED.get().is_some_and(|place| !place.is_inherited());
+        while has_threads && ENDING.load(Ordering::SeqCst) != 0 && started.elapsed() < DROPPED_TIME
+        {
+            std::thread::sleep(Duration::from_millis(1));
         }
     });
+}
+
+fn close_all(started: Instant) {
+    let Some(all) = COLLECTORS.lock_patiently().map(|all| all.clone()) else {
+        return;
+    };
+    let alive = all.iter().filter_map(Weak::upgrade);
+    // Never freed: that would free their devices, in the middle of the exit.
+    let alive: &[_] = alive.collect::<Vec<_>>().leak();
+    let collectors: Vec<_> = alive.iter().filter(|one| !one.is_inherited()).collect();
+    // Work in flight is racing the driver's teardown, so only a drop earns it a wait.
+    let patience = |collector: &dyn Exiting| match collector.is_dropped() {
+        true => DROPPED_TIME,
+        false => Duration::ZERO,
+    };
+    let Some(longest) = collectors.iter().map(|one| patience(&***one)).max() else {
+        return;
+    };
+    // On another thread, because wgpu needs thread-locals and this one's are gone.
+    let (done, finished) = mpsc::channel();
+    let spawned = std::thread::Builder::new().spawn(move || {
+        for collector in collectors {
+            collector.close_by(started + patience(&**collector));
+        }
+        let _ = done.send(());
+    });
+    if spawned.is_ok() {
+        let _ = finished.recv_timeout(longest + EXIT_TIME);
+    }
 }

@@ -3,6 +3,9 @@
 //! A front end implements [`Backend`], which knows one API's way to read timestamps. The inbox, the
 //! thread, flushing, the process's exit and forks are the same for all of them, and are here.
 //!
+//! Only `flush` and `poll_and_collect` poll the device for their caller. The drop never does, and
+//! the thread and the exit do so as a last resort.
+//!
 //! Locks are taken in this order: `waiting`, then `inbox` or the engine's.
 
 mod exit;
@@ -12,7 +15,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, TryLockError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
 use super::config::Settings;
@@ -23,7 +26,7 @@ use crate::sys::process::Birthplace;
 use crate::sys::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-/// How long a flush or a drop waits for the device.
+/// How long a flush waits for the device, and how long work may outlive its front end.
 const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 /// One GPU API's way to get timestamps back.
@@ -32,6 +35,10 @@ pub(crate) trait Backend: Send + Sync + Sized + 'static {
     type Pending: Send;
     /// What a round may use and keep. Only one round runs at a time.
     type State: Default + Send;
+
+    /// Whether results need a [`poll`](Self::poll). If so, dropping the front end does not wait for
+    /// them, and the thread collects them afterwards.
+    const POLLS: bool = false;
 
     /// Removes what the device has finished from `pending`, and gives it to the engine. It calls
     /// [`Round::still_waiting`] for the rest, and never waits.
@@ -45,6 +52,26 @@ pub(crate) trait Backend: Send + Sync + Sized + 'static {
     /// Lets the API deliver results, if it needs a call for that. No lock is held, since the
     /// program's callbacks may run and call back into tenzr.
     fn poll(&self) {}
+
+    /// Whether anyone has polled the device since the last call, if the API can tell.
+    fn was_polled(&self) -> bool {
+        false
+    }
+
+    /// Whether the device may be used from a thread of tenzr's at all. If not, results are
+    /// collected in [`Collector::wake`] and in flushes.
+    fn allows_background(&self) -> bool {
+        true
+    }
+
+    /// Called when the front end is dropped, while its work may still be outstanding.
+    fn release(&self) {}
+
+    /// Why a front end of this kind sees no work, and what to use. It follows "no GPU work was
+    /// measured on (the device): ". `None` says nothing.
+    fn advice_when_unused(&self) -> Option<&'static str> {
+        Some("no scope was opened, and only work inside a scope is timed")
+    }
 
     /// Counts work as lost, because the front end's life is over.
     fn abandon(collector: &Collector<Self>, work: Self::Pending);
@@ -67,6 +94,10 @@ impl Round {
     pub fn still_waiting(&mut self, begun_ns: u64) {
         self.oldest_ns = Some(self.oldest_ns.map_or(begun_ns, |ns| ns.min(begun_ns)));
     }
+
+    fn is_waiting(&self) -> bool {
+        self.oldest_ns.is_some()
+    }
 }
 
 struct Waiting<B: Backend> {
@@ -87,6 +118,12 @@ pub(crate) struct Collector<B: Backend> {
     thread: thread::Background,
     /// The exit handler knows of it.
     enlisted: AtomicBool,
+    /// The thread and the exit may poll as a last resort.
+    idle_poll: bool,
+    /// Set when the front end is dropped, to the time at which its work is given up.
+    closing: OnceLock<Instant>,
+    /// The last collection is over.
+    closed: AtomicBool,
 }
 
 impl<B: Backend> Collector<B> {
@@ -99,6 +136,9 @@ impl<B: Backend> Collector<B> {
     pub fn hand_in(&self, work: B::Pending) {
         self.outstanding.fetch_add(1, Ordering::SeqCst);
         lock(&self.inbox).push(work);
+        if B::POLLS {
+            self.note_activity();
+        }
     }
 
     pub fn outstanding(&self) -> usize {
@@ -107,6 +147,9 @@ impl<B: Backend> Collector<B> {
 
     /// Exports whatever has finished, unless another thread is doing so.
     pub fn try_collect(&self) -> Round {
+        if self.is_inherited() {
+            return Round::default();
+        }
         match self.waiting.try_lock() {
             Ok(mut waiting) => self.collect(&mut waiting, false),
             Err(TryLockError::Poisoned(waiting)) => self.collect(&mut waiting.into_inner(), false),
@@ -114,10 +157,14 @@ impl<B: Backend> Collector<B> {
         }
     }
 
+    /// Runs the program's callbacks. It is only for calls that are documented to poll.
     pub fn poll_and_collect(&self) -> Round {
+        if self.is_inherited() {
+            return Round::default();
+        }
         let round = || {
             self.backend.poll();
-            self.collect(&mut lock(&self.waiting), true)
+            self.collect_now(true)
         };
         let first = round();
         if !first.requested {
@@ -163,14 +210,23 @@ impl<B: Backend> Collector<B> {
         finished
     }
 
-    /// The last collection. What the device has not finished by the deadline is counted as lost.
-    fn close(&self, deadline: Instant) {
-        self.flush_until(deadline);
+    /// Ends the front end's accounts. What has not been collected is counted as lost.
+    fn close(&self) {
+        // Held to the end, so that a second caller returns only when all has been said.
         let pending = &mut lock(&self.waiting).pending;
         pending.extend(lock(&self.inbox).drain(..));
         self.outstanding.fetch_sub(pending.len(), Ordering::SeqCst);
         pending.drain(..).for_each(|work| B::abandon(self, work));
+        self.engine.export_summaries(true);
         self.engine.report_total();
+        if !self.closed.swap(true, Ordering::SeqCst) {
+            self.engine.retire(self.backend.advice_when_unused());
+            self.thread.unpark();
+        }
+    }
+
+    fn collect_now(&self, polled: bool) -> Round {
+        self.collect(&mut lock(&self.waiting), polled)
     }
 
     fn collect(&self, waiting: &mut Waiting<B>, polled: bool) -> Round {
@@ -201,7 +257,14 @@ impl<B: Backend> Deref for Collector<B> {
 
 impl<B: Backend> Source for Collector<B> {
     fn flush(&self, deadline: Instant) {
-        self.flush_until(deadline);
+        match self.closing.get() {
+            None => drop(self.flush_until(deadline)),
+            // The drop did not wait, so this is the wait that its work is owed.
+            Some(&owed) => {
+                self.flush_until(owed);
+                self.close();
+            }
+        }
     }
 }
 
@@ -213,13 +276,14 @@ impl<B: Backend> fmt::Debug for Collector<B> {
     }
 }
 
-/// Owns a collector. Dropping it stops the thread, and waits for work that has been handed in.
+/// Owns a collector. Work that is outstanding when it is dropped gets five more seconds: in the
+/// drop if the backend needs no poll, and otherwise on the thread, in a flush or at exit.
 #[derive(Debug)]
 pub(crate) struct CollectorGuard<B: Backend>(Arc<Collector<B>>);
 
 impl<B: Backend> CollectorGuard<B> {
     pub fn new(backend: B, device: DeviceInfo, settings: Settings) -> Self {
-        Self(Arc::new_cyclic(|this: &Weak<Collector<B>>| Collector {
+        let collector = Arc::new_cyclic(|this: &Weak<Collector<B>>| Collector {
             backend,
             engine: Engine::new(device, settings, this.clone()),
             birthplace: Birthplace::here(),
@@ -231,7 +295,14 @@ impl<B: Backend> CollectorGuard<B> {
             outstanding: AtomicUsize::new(0),
             thread: thread::Background::default(),
             enlisted: AtomicBool::new(false),
-        }))
+            idle_poll: settings.idle_poll,
+            closing: OnceLock::new(),
+            closed: AtomicBool::new(false),
+        });
+        if collector.engine.handle().is_some() {
+            collector.enlist();
+        }
+        Self(collector)
     }
 }
 
@@ -249,7 +320,21 @@ impl<B: Backend> Drop for CollectorGuard<B> {
             // A forked child has neither the thread nor the use of the device.
             return std::mem::forget(Arc::clone(&self.0));
         }
-        self.thread.stop();
-        self.close(Instant::now() + FLUSH_TIME);
+        let deadline = Instant::now() + FLUSH_TIME;
+        // The layer may have been installed after the front end's last call.
+        let _ = self.engine.handle();
+        if !B::POLLS {
+            self.flush_until(deadline);
+        }
+        let is_waiting = B::POLLS && self.collect_now(false).is_waiting();
+        if !is_waiting {
+            self.close();
+        }
+        let _ = self.closing.set(deadline);
+        self.backend.release();
+        if !self.thread.release() && is_waiting {
+            self.collect_now(false);
+            self.close();
+        }
     }
 }

@@ -1,31 +1,37 @@
 //! The thread that collects a front end's results, so that they arrive even if the program goes idle.
+//!
+//! A poll runs the program's callbacks on the thread that makes it. So this thread takes only what
+//! the program's own polls and submits have delivered, until the program has left the device alone
+//! for [`SILENCE_NS`].
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, JoinHandle, Thread};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use super::{Backend, Collector};
 use crate::sys::clock::now_ns;
-use crate::sys::sync::lock;
 
 const FIRST_NAP: Duration = Duration::from_millis(5);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
-/// A poll runs the program's callbacks on this thread. So while the program's own polls and
-/// submits bring results in, the thread leaves the device alone.
-const POLL_AFTER: Duration = Duration::from_millis(20);
+const SILENCE_NS: u64 = 1_000_000_000;
 /// How long the thread keeps out of the way of a program that collects for itself.
 const STANDBY_NS: u64 = 250_000_000;
+
+/// The threads whose front end has been dropped, and which may still be inside the driver.
+pub(super) static ENDING: AtomicUsize = AtomicUsize::new(0);
 
 /// Starts on first use, and sleeps without a timer while nothing is outstanding.
 #[derive(Debug, Default)]
 pub(super) struct Background {
-    /// `None` inside if it could not be started.
+    /// `None` inside if there is to be no thread.
     thread: OnceLock<Option<Thread>>,
-    join: Mutex<Option<JoinHandle<()>>>,
     parked: AtomicBool,
-    stop: AtomicBool,
     standby_until_ns: AtomicU64,
+    /// When the program last showed that it uses the device.
+    active_ns: AtomicU64,
+    /// Set by whichever comes first: the front end's drop, or the end of the thread.
+    released: Arc<AtomicBool>,
 }
 
 impl<B: Backend> Collector<B> {
@@ -42,13 +48,28 @@ impl<B: Backend> Collector<B> {
     pub fn stand_by(&self) {
         let until_ns = now_ns() + STANDBY_NS;
         (self.thread.standby_until_ns).store(until_ns, Ordering::Relaxed);
+        self.note_activity();
+    }
+
+    /// Notes that the program polls or submits, which puts off the poll of last resort.
+    pub fn note_activity(&self) {
+        self.thread.active_ns.store(now_ns(), Ordering::Relaxed);
     }
 
     fn spawn(self: &Arc<Self>) -> Option<Thread> {
-        let collector = Arc::clone(self);
-        let builder = thread::Builder::new().name("tenzr-gpu".into());
-        match builder.spawn(move || run(&collector)) {
-            Ok(join) => Some(lock(&self.thread.join).insert(join).thread().clone()),
+        if !self.backend.allows_background() {
+            return None;
+        }
+        let (collector, released) = (Arc::clone(self), Arc::clone(&self.thread.released));
+        let life = move || {
+            collector.run();
+            drop(collector);
+            if released.swap(true, Ordering::SeqCst) {
+                ENDING.fetch_sub(1, Ordering::SeqCst);
+            }
+        };
+        match thread::Builder::new().name("tenzr-gpu".into()).spawn(life) {
+            Ok(join) => Some(join.thread().clone()),
             Err(error) => {
                 self.engine.say_once("no thread", || {
                     format!(
@@ -60,54 +81,87 @@ impl<B: Backend> Collector<B> {
             }
         }
     }
-}
 
-impl Background {
-    /// Waits for the thread, lest it be inside the driver when the process exits.
-    pub fn stop(&self) {
-        self.stop.store(true, Ordering::SeqCst);
-        let join = lock(&self.join).take();
-        if let Some(join) = join.filter(|join| join.thread().id() != thread::current().id()) {
-            join.thread().unpark();
-            let _ = join.join();
+    fn run(&self) {
+        let flags = &self.thread;
+        let standby = || match self.closing.get() {
+            Some(_) => Duration::ZERO,
+            None => {
+                let until_ns = flags.standby_until_ns.load(Ordering::Relaxed);
+                Duration::from_nanos(until_ns.saturating_sub(now_ns()))
+            }
+        };
+        let mut nap = FIRST_NAP;
+        while !self.closed.load(Ordering::SeqCst) {
+            if !standby().is_zero() {
+                thread::park_timeout(standby());
+                nap = FIRST_NAP;
+                continue;
+            }
+            // Set before the check, so that work handed in after it finds the flag and unparks.
+            flags.parked.store(true, Ordering::SeqCst);
+            if self.outstanding() == 0
+                && !self.engine.has_summaries()
+                && self.closing.get().is_none()
+            {
+                thread::park();
+                nap = FIRST_NAP;
+                continue;
+            }
+            flags.parked.store(false, Ordering::SeqCst);
+            thread::park_timeout(nap);
+            if standby().is_zero() && !self.closed.load(Ordering::SeqCst) {
+                nap = match self.step(nap == LONGEST_NAP) {
+                    true => FIRST_NAP,
+                    false => (nap * 2).min(LONGEST_NAP),
+                };
+            }
         }
+    }
+
+    /// Returns whether anything was collected. `stalled` says that nothing has been for a while.
+    fn step(&self, stalled: bool) -> bool {
+        let mut round = self.collect_now(false);
+        if round.collected {
+            self.note_activity();
+        } else if stalled && round.is_waiting() && self.idle_poll && self.is_silent() {
+            round = self.poll_and_collect();
+            // That poll was not the program's.
+            self.backend.was_polled();
+        }
+        self.engine.export_summaries(false);
+        let is_over = |&deadline: &Instant| !round.is_waiting() || Instant::now() >= deadline;
+        if self.closing.get().is_some_and(is_over) {
+            self.close();
+        }
+        round.collected
+    }
+
+    fn is_silent(&self) -> bool {
+        if self.backend.was_polled() {
+            self.note_activity();
+        }
+        now_ns().saturating_sub(self.thread.active_ns.load(Ordering::Relaxed)) >= SILENCE_NS
     }
 }
 
-fn run<B: Backend>(collector: &Collector<B>) {
-    let flags = &collector.thread;
-    let standby = || {
-        let until_ns = flags.standby_until_ns.load(Ordering::Relaxed);
-        Duration::from_nanos(until_ns.saturating_sub(now_ns()))
-    };
-    let mut nap = FIRST_NAP;
-    while !flags.stop.load(Ordering::SeqCst) {
-        if !standby().is_zero() {
-            thread::park_timeout(standby());
-            nap = FIRST_NAP;
-            continue;
+impl Background {
+    /// Tells the thread that its front end has been dropped. False if there is no thread.
+    pub fn release(&self) -> bool {
+        if !matches!(self.thread.get(), Some(Some(_))) {
+            return false;
         }
-        // Set before the check, so that work handed in after it finds the flag and unparks.
-        flags.parked.store(true, Ordering::SeqCst);
-        if collector.outstanding() == 0 && !collector.engine.has_summaries() {
-            thread::park();
-            nap = FIRST_NAP;
-            continue;
+        ENDING.fetch_add(1, Ordering::SeqCst);
+        if self.released.swap(true, Ordering::SeqCst) {
+            ENDING.fetch_sub(1, Ordering::SeqCst);
         }
-        flags.parked.store(false, Ordering::SeqCst);
-        thread::park_timeout(nap);
-        if !standby().is_zero() {
-            continue;
+        self.unpark();
+        true
+    }
+
+    pub fn unpark(&self) {
+        if let Some(Some(thread)) = self.thread.get() {
+            thread.unpark();
         }
-        let mut collected = collector.try_collect().collected;
-        if !collected && nap >= POLL_AFTER && collector.outstanding() != 0 {
-            collected = collector.poll_and_collect().collected;
-        }
-        collector.engine.export_summaries(false);
-        nap = if collected {
-            FIRST_NAP
-        } else {
-            (nap * 2).min(LONGEST_NAP)
-        };
     }
 }

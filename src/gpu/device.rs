@@ -1,0 +1,72 @@
+//! Which device a front end times, and the numbers of devices whose API gives them none.
+
+use crate::record::keys::gpu as keys;
+use crate::record::{Attributes, Track};
+use crate::sys::sync::QuickLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+static NEXT_ORDINAL: AtomicU32 = AtomicU32::new(Track::FIRST_UNNUMBERED_DEVICE);
+/// Devices whose front end has ended. The next front end of that name takes over the number.
+static RETIRED: QuickLock<Vec<DeviceInfo>> = QuickLock::new(Vec::new());
+static TIMES_VULKAN: AtomicBool = AtomicBool::new(false);
+
+/// Whether a wgpu front end of this process has been made for a Vulkan device.
+#[allow(dead_code)]
+pub(crate) fn times_vulkan_in_process() -> bool {
+    TIMES_VULKAN.load(Relaxed)
+}
+
+/// What every span of one device says about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DeviceInfo {
+    /// The front end: `wgpu`, `vulkan` or `cuda`.
+    pub backend: &'static str,
+    /// The API below it, where there is a choice.
+    pub api: Option<&'static str>,
+    /// Empty if it is not known.
+    pub name: String,
+    /// Its number in [`Track::Device`].
+    pub ordinal: u32,
+}
+
+impl DeviceInfo {
+    /// A wgpu device, with a number that no living front end has.
+    pub fn of_wgpu(api: &'static str, name: String) -> Self {
+        let reused = RETIRED.lock_patiently().and_then(|mut retired| {
+            let is_same = |old: &Self| old.api == Some(api) && old.name == name;
+            let index = retired.iter().position(is_same)?;
+            Some(retired.remove(index).ordinal)
+        });
+        Self {
+            backend: "wgpu",
+            api: Some(api),
+            name,
+            ordinal: reused.unwrap_or_else(|| NEXT_ORDINAL.fetch_add(1, Relaxed)),
+        }
+    }
+
+    pub(super) fn begin_life(&self) {
+        if self.backend == "wgpu" && self.api == Some("vulkan") {
+            TIMES_VULKAN.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn end_life(&self) {
+        if self.backend == "wgpu"
+            && let Some(mut retired) = RETIRED.lock_patiently()
+        {
+            retired.push(self.clone());
+        }
+    }
+
+    pub(super) fn describe(&self, attributes: &mut Attributes) {
+        attributes.set(keys::BACKEND, self.backend);
+        if let Some(api) = self.api {
+            attributes.set(keys::API, api);
+        }
+        attributes.set(keys::DEVICE_ID, self.ordinal);
+        if !self.name.is_empty() {
+            attributes.set(keys::DEVICE_NAME, self.name.as_str());
+        }
+    }
+}

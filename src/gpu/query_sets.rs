@@ -1,0 +1,73 @@
+//! The limit on timestamp query sets. Metal loses the device at a process's 33rd, so there all
+//! front ends share one allowance.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// Metal's limit, less eight for the program's own sets.
+const METAL_DEFAULT: u32 = 24;
+const METAL_MOST: u32 = 32;
+const DEFAULT: u32 = 1_024;
+
+static METAL_SETS: AtomicU32 = AtomicU32::new(0);
+
+/// Counts one front end's query sets. Take from it before making a set, and give back after
+/// dropping one.
+#[derive(Debug)]
+pub(crate) struct SetLimit {
+    max: u32,
+    live: AtomicU32,
+    /// The count that `max` applies to, where that is the whole process's.
+    shared: Option<&'static AtomicU32>,
+}
+
+impl SetLimit {
+    /// `configured` is `Settings::max_query_sets`.
+    pub fn new(configured: Option<u32>, is_metal: bool) -> Self {
+        Self {
+            max: match is_metal {
+                true => configured.unwrap_or(METAL_DEFAULT).min(METAL_MOST),
+                false => configured.unwrap_or(DEFAULT),
+            },
+            live: AtomicU32::new(0),
+            shared: is_metal.then_some(&METAL_SETS),
+        }
+    }
+
+    /// The sets of this front end.
+    pub fn live(&self) -> u32 {
+        self.live.load(Relaxed)
+    }
+
+    pub fn try_take(&self, sets: u32) -> bool {
+        let add = |live: u32| live.checked_add(sets).filter(|&sum| sum <= self.max);
+        let limited = self.shared.unwrap_or(&self.live);
+        let taken = limited.fetch_update(Relaxed, Relaxed, add).is_ok();
+        if taken && self.shared.is_some() {
+            self.live.fetch_add(sets, Relaxed);
+        }
+        taken
+    }
+
+    /// For sets that were made without asking.
+    pub fn take_anyway(&self, sets: u32) {
+        for count in self.counts() {
+            count.fetch_add(sets, Relaxed);
+        }
+    }
+
+    pub fn give_back(&self, sets: u32) {
+        for count in self.counts() {
+            count.fetch_sub(sets, Relaxed);
+        }
+    }
+
+    /// Whether an idle set may be kept for later. No front end can free another's, so half of a
+    /// shared allowance is left to sets that are in use.
+    pub fn may_keep_idle(&self) -> bool {
+        (self.shared).is_none_or(|shared| shared.load(Relaxed) <= self.max / 2)
+    }
+
+    fn counts(&self) -> impl Iterator<Item = &AtomicU32> {
+        [&self.live].into_iter().chain(self.shared)
+    }
+}
