@@ -69,10 +69,7 @@ impl Diagnostics {
             report(&reporter, &text);
             drop(done);
         };
-        match std::thread::Builder::new()
-            .name("tenzr-say".into())
-            .spawn(run)
-        {
+        match thread::spawn("tenzr-say", run) {
             Ok(_) => drop(is_done.recv_timeout(REPORTER_TIME)),
             Err(_) => to_stderr(&message),
         }

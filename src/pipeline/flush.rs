@@ -47,6 +47,13 @@ impl Handle {
         }
     }
 
+    /// As [`flush`](Self::flush), but leaves the losses for the program's own next one to report.
+    #[cfg(unix)]
+    pub(super) fn flush_quietly(&self) {
+        self.collect_sources();
+        let _ = self.ask(Command::Flush);
+    }
+
     /// A worker that is shutting down takes no commands, but may still be delivering.
     fn sit_out_shutdown(&self, started: Instant) -> Result<()> {
         let flushing = &self.0.flushing;
@@ -95,7 +102,7 @@ impl Handle {
         }
     }
 
-    fn collect_sources(&self) {
+    pub(super) fn collect_sources(&self) {
         let deadline = Instant::now() + SOURCE_TIME;
         self.sources().iter().for_each(|it| it.flush(deadline));
     }
@@ -217,9 +224,7 @@ impl Handle {
             }
         };
         if !self.is_orphaned() && Arc::strong_count(&self.0) > 2 {
-            let _ = std::thread::Builder::new()
-                .name("tenzr-late".into())
-                .spawn(watch);
+            let _ = thread::spawn("tenzr-late", watch);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::diagnostics::Diagnostics;
 use super::emitter::{ORPHAN_ADVICE, ORPHANS};
@@ -16,6 +16,9 @@ use crate::Result;
 use crate::sys::process;
 use crate::sys::stderr::to_stderr;
 use crate::sys::sync::QuickLock;
+
+/// Kubernetes follows SIGTERM with SIGKILL after 30 s.
+const LONGEST_SIGNAL_DELAY: Duration = Duration::from_secs(25);
 
 static PIPELINES: QuickLock<Vec<Handle>> = QuickLock::new(Vec::new());
 
@@ -40,6 +43,25 @@ impl Handle {
         let handle = Self::new(settings, queue, diagnostics);
         register(&handle);
         Ok(handle)
+    }
+
+    /// Has every pipeline deliver before SIGTERM or SIGINT ends the process. It does nothing on
+    /// Windows.
+    #[allow(dead_code)]
+    pub(crate) fn flush_on_signal(&self) {
+        self.flush_on_signal_within(LONGEST_SIGNAL_DELAY, || {});
+    }
+
+    /// For language bindings, and not part of the API. The process dies after `grace` at the latest.
+    /// `halt_program` gets a thread of its own, on which it can keep an interpreter from going on.
+    #[doc(hidden)]
+    pub fn flush_on_signal_within(&self, grace: Duration, halt_program: fn()) {
+        #[cfg(unix)]
+        if let Err(error) = on_signal::install(grace, halt_program) {
+            self.say(format!("a signal will lose the last spans: {error}"));
+        }
+        #[cfg(not(unix))]
+        let _ = (grace, halt_program);
     }
 }
 
@@ -91,27 +113,60 @@ fn install_hooks() {
 }
 
 extern "C" fn at_exit() {
-    let _ = std::panic::catch_unwind(|| {
-        let (started, pipelines) = (Instant::now(), pipelines());
-        pipelines.iter().for_each(Handle::begin_shutdown);
-        let mut lines = Vec::new();
-        for pipeline in &pipelines {
-            let answer = pipeline.finish_shutdown(started);
-            let unheard = answer.err().filter(|it| it.kind() == crate::ErrorKind::Io);
-            lines.extend(unheard.map(|error| (pipeline, error.to_string())));
-            lines.extend(pipeline.loss_line().map(|line| (pipeline, line)));
+    let _ = std::panic::catch_unwind(shut_down_all);
+    // The program ran on while a signal's flush was under way, and must not outlive that signal.
+    #[cfg(unix)]
+    crate::sys::signal::die_if_caught();
+}
+
+fn shut_down_all() {
+    let (started, pipelines) = (Instant::now(), pipelines());
+    pipelines.iter().for_each(Handle::begin_shutdown);
+    let mut lines = Vec::new();
+    for pipeline in &pipelines {
+        let answer = pipeline.finish_shutdown(started);
+        let unheard = answer.err().filter(|it| it.kind() == crate::ErrorKind::Io);
+        lines.extend(unheard.map(|error| (pipeline, error.to_string())));
+        lines.extend(pipeline.loss_line().map(|line| (pipeline, line)));
+    }
+    process::set_exiting();
+    for (pipeline, line) in lines {
+        pipeline.0.diagnostics.say(&line);
+    }
+    match ORPHANS.load(Relaxed) {
+        0 => {}
+        lost => to_stderr(&format!(
+            "{lost} spans lost (forked: {lost}): {ORPHAN_ADVICE}"
+        )),
+    }
+}
+
+#[cfg(unix)]
+mod on_signal {
+    use super::*;
+    use crate::sys::{signal, thread};
+
+    static TERMS: QuickLock<(Duration, fn())> = QuickLock::new((Duration::ZERO, || {}));
+
+    pub fn install(grace: Duration, halt_program: fn()) -> std::io::Result<()> {
+        *TERMS.lock() = (grace, halt_program);
+        signal::before_dying(deliver)
+    }
+
+    fn deliver() {
+        if !signal::is_fatal() {
+            return pipelines().iter().for_each(Handle::flush_quietly);
         }
-        process::set_exiting();
-        for (pipeline, line) in lines {
-            pipeline.0.diagnostics.say(&line);
-        }
-        match ORPHANS.load(Relaxed) {
-            0 => {}
-            lost => to_stderr(&format!(
-                "{lost} spans lost (forked: {lost}): {ORPHAN_ADVICE}"
-            )),
-        }
-    });
+        let (grace, halt_program) = *TERMS.lock();
+        let _ = thread::spawn("tenzr-halt", halt_program);
+        let _ = thread::spawn("tenzr-grace", move || {
+            std::thread::sleep(grace);
+            to_stderr("the flush on a signal ran out of time; the last spans may be lost");
+            signal::die_if_caught();
+        });
+        pipelines().iter().for_each(Handle::collect_sources);
+        shut_down_all();
+    }
 }
 
 /// The list is held locked across a fork, so that the child finds it whole and free.

@@ -56,8 +56,6 @@ impl Worker {
         // The runtime is built over there: dropping one inside the program's own would panic.
         let run = move || {
             thread::mute();
-            #[cfg(unix)]
-            block_sigpipe();
             let mut runtime = tokio::runtime::Builder::new_current_thread();
             runtime.enable_all().thread_name("tenzr-io");
             match runtime.on_thread_start(thread::mute).build() {
@@ -68,8 +66,7 @@ impl Worker {
                 Err(error) => worker.diagnostics.say(&failed(error).to_string()),
             }
         };
-        let thread = std::thread::Builder::new().name("tenzr".into());
-        thread.spawn(run).map(drop).map_err(failed)
+        thread::spawn("tenzr", run).map(drop).map_err(failed)
     }
 
     async fn run(mut self) {
@@ -253,19 +250,6 @@ fn guarded<T>(diagnostics: &Diagnostics, call: impl FnOnce() -> T) -> Option<T> 
         });
     }
     result
-}
-
-/// A program may have restored the signal's default action. A write to a closed socket or pipe must
-/// still be an error for this thread and those that it starts, and not the end of the process.
-#[cfg(unix)]
-fn block_sigpipe() {
-    let mut set = std::mem::MaybeUninit::uninit();
-    // SAFETY: `sigemptyset` initialises the set before the other two read it.
-    unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        libc::sigaddset(set.as_mut_ptr(), libc::SIGPIPE);
-        libc::pthread_sigmask(libc::SIG_BLOCK, set.as_ptr(), std::ptr::null_mut());
-    }
 }
 
 fn from_now(delay: Duration) -> Option<Instant> {

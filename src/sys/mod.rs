@@ -4,6 +4,8 @@ pub(crate) mod clock;
 pub(crate) mod file;
 pub(crate) mod host;
 pub(crate) mod process;
+#[cfg(unix)]
+pub(crate) mod signal;
 pub(crate) mod stderr;
 pub(crate) mod sync;
 pub(crate) mod text;

@@ -1,7 +1,9 @@
-//! What each thread keeps: its id, its name, and whether it is one of tenzr's own.
+//! Starting tenzr's threads, and what each thread keeps: its id, its name, and whether it is muted.
 
 use std::cell::{Cell, RefCell};
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::JoinHandle;
 
 struct Identity {
     id: Cell<u64>,
@@ -18,6 +20,17 @@ thread_local! {
 }
 
 static NEXT_STAMP: AtomicU64 = AtomicU64::new(1);
+
+/// Starts one of tenzr's threads. It inherits a mask that blocks every asynchronous signal, so it
+/// never takes one that is meant for the program, and a closed pipe is a mere error to it.
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    #[cfg(unix)]
+    let _blocked = super::signal::Blocked::new();
+    std::thread::Builder::new().name(name.into()).spawn(run)
+}
 
 /// It has no destructor, so this cannot fail. `try_with` is inlined, and `with` is not.
 #[inline(always)]
