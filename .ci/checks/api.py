@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """The public API is the one in api/snapshot.txt, and has no foreign type where none is allowed.
 
-With --update, it writes the snapshot instead of comparing with it."""
+With --update, it writes the snapshot instead of comparing with it. Either way, every item of every
+release must still be there."""
 
 from __future__ import annotations
 
@@ -11,7 +12,7 @@ import sys
 from pathlib import Path
 
 from support.process import ROOT, environment, passed, run
-from support.project import PROGRAMS, Project, empty_folder, metadata
+from support.project import PROGRAMS, RELEASES, Project, empty_folder, metadata
 
 SNAPSHOT = ROOT / ".ci/checks/api/snapshot.txt"
 
@@ -26,6 +27,8 @@ ALLOWED = {
     # The trait extends `tracing::Span`, and its helpers take the `HeaderMap` of http 1.
     "tenzr::SpanExt": {"tracing", "http"},
     "tenzr::wgpu_30": {"wgpu", "wgpu_types", "wgpu_profiler"},
+    "tenzr::wgpu_31": {"wgpu", "wgpu_types"},
+    "tenzr::otel_0_32": {"tracing", "opentelemetry", "opentelemetry_sdk"},
     "tenzr::otel_0_33": {"tracing", "opentelemetry", "opentelemetry_sdk"},
 }
 
@@ -64,6 +67,11 @@ def foreign_crates(item: str) -> set[str]:
     return set(re.findall(r"(?<![\w:])([a-z]\w*)::", item)) - allowed
 
 
+def without_private_paths(item: str) -> str:
+    """No program can name the module of a trait that seals another, so that may move."""
+    return re.sub(r"tenzr(::\w+)*::sealed::", "", item)
+
+
 def main() -> None:
     items = public_items()
     leaks = [f"{', '.join(crates)} in: {it}" for it in items if (crates := foreign_crates(it))]
@@ -71,13 +79,21 @@ def main() -> None:
         sys.exit("foreign types in the API:\n" + "\n".join(leaks))
     passed("no foreign type is where it is not allowed")
 
+    now = set(map(without_private_paths, items))
+    for release in RELEASES:
+        released = (release / "api.txt").read_text().splitlines()
+        gone = [item for item in released if without_private_paths(item) not in now]
+        if gone:
+            sys.exit(f"programs written for {release.name} need:\n" + "\n".join(gone))
+        passed(f"the API has all {len(released)} lines of {release.name}")
+
     if sys.argv[1:] == ["--update"]:
         SNAPSHOT.write_text("".join(f"{item}\n" for item in items))
     known = SNAPSHOT.read_text().splitlines()
     changes = list(difflib.unified_diff(known, items, "snapshot", "now", lineterm="", n=0))
     if changes:
         print(*changes, sep="\n")
-        sys.exit("the API changed. A line removed breaks programs; for additions, use --update")
+        sys.exit("the API changed. Each addition is permanent; if it is meant, use --update")
     passed(f"the API has the snapshot's {len(items)} lines")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from support.jaeger import PROTOCOLS, Jaeger
 from support.process import ROOT, passed, run
+from support.project import command
 
 BUDGET = 200
 
@@ -31,7 +32,7 @@ def check(jaeger: Jaeger, tenzr: str, file: Path, protocol: str) -> None:
 
 
 def main() -> None:
-    tenzr = run("bash", "-c", 'source scripts/lib/common.sh; build_programs; printf %s "$tenzr"')
+    tenzr = command()
     data = ROOT / os.environ.get("TENZR_TEST_DATA", "../shared/data")
     files = [*ROOT.glob("tests/fixtures/*.json"), *sorted(data.glob("traces/*"))]
     with Jaeger.start() as jaeger:

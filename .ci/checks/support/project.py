@@ -14,6 +14,7 @@ from .process import CACHE, ROOT, environment, run
 
 PROGRAMS = ROOT / ".ci/checks/outside"
 COMMON = ROOT / "examples/common/mod.rs"
+RELEASES = sorted((ROOT / ".ci/checks/released").iterdir())
 
 # The checkout's own profile, so that its compiled dependencies can serve again.
 MANIFEST = """\
@@ -47,6 +48,12 @@ def cargo(*arguments: str | Path, cwd: Path = ROOT) -> str:
     """Runs cargo with the checkout's target folder."""
     shared = environment(CARGO_TARGET_DIR=metadata()["target_directory"])
     return run("cargo", *arguments, cwd=cwd, env=shared)
+
+
+def command() -> str:
+    """The `tenzr` command from the tests' build, which compiles no dependency again."""
+    script = 'source scripts/lib/common.sh && build_programs && printf %s "$tenzr"'
+    return run("bash", "-c", script)
 
 
 def empty_folder(name: str) -> Path:
