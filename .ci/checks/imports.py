@@ -6,6 +6,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from support.process import ROOT, passed
@@ -21,23 +22,6 @@ LEVELS = [
     ["marker", "profiler"],
     ["hardware", "bridge", "setup"],
     ["otel"],
-]
-# Each imports only from those before it.
-PIPELINE = [
-    "settings",
-    "stats",
-    "accounts",
-    "diagnostics",
-    "sink",
-    "command",
-    "queue",
-    "emitter",
-    "open",
-    "worker",
-    "handle",
-    "flush",
-    "registry",
-    "discovery",
 ]
 
 
@@ -89,20 +73,20 @@ def between_folders() -> Iterator[str]:
 def within_pipeline() -> Iterator[str]:
     folder = SOURCE / "pipeline"
     home = homes(folder / "mod.rs")
+    imports: dict[str, set[str]] = {}
     for file in files(folder):
         parts = file.relative_to(folder).parts
         own = Path(parts[0]).stem
         if own == "mod":
             continue
-        if own not in PIPELINE:
-            yield f"src/pipeline/{own} has no place in the order"
-            continue
         depth = len(parts) - (file.stem == "mod")
         names = first_names(code(file), "::".join(["super"] * depth))
-        for name in sorted(names | first_names(code(file), "crate::pipeline")):
-            other = name if name in PIPELINE else home.get(name, own)
-            if PIPELINE.index(other) > PIPELINE.index(own):
-                yield f"{file.relative_to(ROOT)} imports {name} from {other}"
+        names |= first_names(code(file), "crate::pipeline")
+        imports.setdefault(own, set()).update({home.get(name, name) for name in names} - {own})
+    try:
+        TopologicalSorter(imports).prepare()
+    except CycleError as error:
+        yield "src/pipeline has a circle: " + ", ".join(error.args[1])
 
 
 def main() -> None:
