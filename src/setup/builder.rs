@@ -153,6 +153,24 @@ impl Builder {
         )
     }
 
+    /// Exports no `tracing` spans, as `TENZR_SPANS=gpu` does, for a service that keeps its own
+    /// OpenTelemetry SDK. GPU spans, ranges and records take their parent and their sampling from
+    /// OpenTelemetry's current `Context`. It needs the feature `otel-0_33` or `otel-0_32`.
+    pub fn gpu_spans_only(self, on: bool) -> Self {
+        self.with(
+            "TENZR_SPANS",
+            "gpu_spans_only",
+            if on { "gpu" } else { "all" },
+        )
+    }
+
+    /// Makes tracing-opentelemetry's `OpenTelemetrySpanExt` act on tenzr's spans, and each entered
+    /// span OpenTelemetry's current `Context`, as `TENZR_OTEL_SPAN_EXT=true` does. It needs the
+    /// feature `tracing-opentelemetry-0_34` or `tracing-opentelemetry-0_33`.
+    pub fn otel_span_ext(self, on: bool) -> Self {
+        self.with("TENZR_OTEL_SPAN_EXT", "otel_span_ext", on)
+    }
+
     /// Chooses which traces are recorded.
     pub fn sampler(mut self, sampler: Sampler) -> Self {
         self.sampler = Some(sampler);

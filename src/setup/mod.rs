@@ -14,7 +14,7 @@ use crate::export::console::ConsoleSink;
 use crate::export::delivery::{Exporter, Policy};
 use crate::export::otlp::{self, MetricSink};
 use crate::format::FileSink;
-use crate::layer::{Started, TenzrLayer};
+use crate::layer::{LayerOptions, Started, TenzrLayer};
 use crate::pipeline::{Diagnostics, Handle, Sink};
 use crate::record::{Named, Note, keys};
 
@@ -106,10 +106,12 @@ fn start(builder: Builder, guarded: bool) -> Result<Started> {
     if let Some(sink) = trace_file {
         handle.attach(Box::new(sink));
     }
-    Ok(Started {
-        handle,
+    let options = LayerOptions {
         location: plan.encoding.location,
         guarded,
         bridge: builder.bridge,
-    })
+        gpu_only: plan.gpu_only,
+        span_ext: plan.span_ext,
+    };
+    Ok(options.start(handle))
 }

@@ -7,6 +7,7 @@ use super::endpoint::Signal;
 use super::vars::Var;
 use crate::export::delivery::Policy;
 use crate::export::otlp::{Encoding, Endpoint, Resource};
+use crate::layer::LayerOptions;
 use crate::pipeline::Settings;
 use crate::record::keys;
 use crate::{Error, ErrorKind, Result, Sampler};
@@ -22,6 +23,8 @@ pub(super) struct Plan {
     pub traces: Option<Endpoint>,
     pub metrics: Option<Endpoint>,
     pub console: bool,
+    pub gpu_only: bool,
+    pub span_ext: bool,
     pub trace_file: Option<Var>,
     /// Each bad setting, and what the plan does without it.
     pub problems: Vec<(Error, &'static str)>,
@@ -69,7 +72,10 @@ pub(super) fn plan(builder: &Builder) -> Plan {
         .then(|| resolver.endpoint("METRICS", "metrics will not be sent"))
         .flatten();
     settings.metric_interval = settings.metric_interval.filter(|_| metrics.is_some());
+    let gpu_only = resolver.gpu_only();
     Plan {
+        gpu_only,
+        span_ext: resolver.span_ext(gpu_only),
         resource: resolver.resource(),
         encoding: resolver.encoding(settings.max_attributes),
         policy: resolver.policy(),
@@ -160,6 +166,32 @@ impl Resolver<'_> {
         let other_sink = console || has_file || !builder.transports.is_empty();
         let otlp = builder.otlp.or(in_code.then_some(true)).or(is_listed('o'));
         (otlp.unwrap_or(endpoint.is_some() || !other_sink), console)
+    }
+
+    fn gpu_only(&mut self) -> bool {
+        let parse = |var: &Var| match var.choice(&var.value, &[("all", false), ("gpu", true)])? {
+            true if !LayerOptions::HAS_OTEL => Err(var.bad(
+                "it needs tenzr's feature otel-0_33 or otel-0_32, whichever matches the program's \
+                 opentelemetry",
+            )),
+            gpu_only => Ok(gpu_only),
+        };
+        self.read(&["TENZR_SPANS"], parse).unwrap_or(false)
+    }
+
+    fn span_ext(&mut self, gpu_only: bool) -> bool {
+        let parse = |var: &Var| match var.flag()? {
+            true if !LayerOptions::HAS_SPAN_EXT => Err(var.bad(
+                "it needs tenzr's feature tracing-opentelemetry-0_34 or \
+                 tracing-opentelemetry-0_33, whichever matches the program's",
+            )),
+            true if gpu_only => Err(var.bad(
+                "with TENZR_SPANS=gpu, tenzr has no tracing spans for it to act on; choose one of \
+                 the two",
+            )),
+            on => Ok(on),
+        };
+        self.read(&["TENZR_OTEL_SPAN_EXT"], parse).unwrap_or(false)
     }
 
     fn settings(&mut self) -> Settings {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::{Error, Result};
 
 /// What the layer reads, besides [`OTLP_OPTIONS`].
-const NAMES: [&str; 22] = [
+const NAMES: &[&str] = &[
     "OTEL_ATTRIBUTE_COUNT_LIMIT",
     "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT",
     "OTEL_BSP_EXPORT_TIMEOUT",
@@ -32,6 +32,8 @@ const NAMES: [&str; 22] = [
     "OTEL_TRACES_EXPORTER",
     "OTEL_TRACES_SAMPLER",
     "OTEL_TRACES_SAMPLER_ARG",
+    "TENZR_OTEL_SPAN_EXT",
+    "TENZR_SPANS",
     "TENZR_TRACE_FILE",
 ];
 
