@@ -171,6 +171,13 @@ impl Builder {
         self.with("TENZR_OTEL_SPAN_EXT", "otel_span_ext", on)
     }
 
+    /// Delivers what there is on `SIGTERM` and `SIGINT`, and then dies by the signal, as
+    /// `TENZR_FLUSH_ON_SIGNAL=true` does. A signal that the program handles, ignores or blocks is
+    /// left to it. Off by default, and only for Unix.
+    pub fn flush_on_signal(self, on: bool) -> Self {
+        self.with("TENZR_FLUSH_ON_SIGNAL", "flush_on_signal", on)
+    }
+
     /// Chooses which traces are recorded.
     pub fn sampler(mut self, sampler: Sampler) -> Self {
         self.sampler = Some(sampler);

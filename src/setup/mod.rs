@@ -106,6 +106,9 @@ fn start(builder: Builder, guarded: bool) -> Result<Started> {
     if let Some(sink) = trace_file {
         handle.attach(Box::new(sink));
     }
+    if plan.flush_on_signal {
+        handle.flush_on_signal();
+    }
     let options = LayerOptions {
         location: plan.encoding.location,
         guarded,

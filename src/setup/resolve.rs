@@ -23,6 +23,7 @@ pub(super) struct Plan {
     pub traces: Option<Endpoint>,
     pub metrics: Option<Endpoint>,
     pub console: bool,
+    pub flush_on_signal: bool,
     pub gpu_only: bool,
     pub span_ext: bool,
     pub trace_file: Option<Var>,
@@ -73,7 +74,9 @@ pub(super) fn plan(builder: &Builder) -> Plan {
         .flatten();
     settings.metric_interval = settings.metric_interval.filter(|_| metrics.is_some());
     let gpu_only = resolver.gpu_only();
+    let flush_on_signal = resolver.read(&["TENZR_FLUSH_ON_SIGNAL"], Var::flag);
     Plan {
+        flush_on_signal: enabled && flush_on_signal == Some(true),
         gpu_only,
         span_ext: resolver.span_ext(gpu_only),
         resource: resolver.resource(),
@@ -194,6 +197,7 @@ impl Resolver<'_> {
         self.read(&["TENZR_OTEL_SPAN_EXT"], parse).unwrap_or(false)
     }
 
+    #[allow(clippy::needless_update)]
     fn settings(&mut self) -> Settings {
         let default = Settings::default();
         let propagators = self.shared_list(
@@ -247,6 +251,7 @@ impl Resolver<'_> {
                 .unwrap_or(default.max_links),
             propagate_trace: propagates("tracecontext"),
             propagate_baggage: propagates("baggage"),
+            ..default
         }
     }
 
