@@ -52,6 +52,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use export::otlp::Protocol;
 #[cfg(feature = "cuda")]
 pub use frontend::cuda;
+#[doc(hidden)]
+pub use frontend::vulkan as __vulkan;
 #[cfg(feature = "wgpu-30")]
 pub use frontend::wgpu_30;
 pub use layer::{SpanExt, Status, TenzrLayer, current_ids};

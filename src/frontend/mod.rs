@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+pub mod vulkan;
 #[cfg(feature = "wgpu-30")]
 #[path = "wgpu/mod.rs"]
 pub mod wgpu_30;
