@@ -90,3 +90,20 @@ fn size_limits_refuse_without_reading_to_the_end() {
         "one value is larger than the limit of 64 MiB at byte 1 (line 1)"
     );
 }
+
+#[test]
+fn utf16_that_is_cut_at_any_byte_gives_its_whole_events() {
+    let event = r#"{"ph":"X","name":"🦀","ts":1,"dur":2,"pid":1,"tid":1}"#;
+    let encode =
+        |text: &str| -> Vec<u8> { text.encode_utf16().flat_map(u16::to_le_bytes).collect() };
+    let first = encode(&format!("\u{feff}{{\"traceEvents\":[{event},"));
+    let second = encode(event);
+    for length in 0..second.len() {
+        let trace = Trace::read(&[&first, &second[..length]].concat()[..]).unwrap();
+        let warnings = trace.warnings().join("\n");
+        assert!(
+            warnings.contains("whole events read: 1"),
+            "{length}: {warnings}"
+        );
+    }
+}

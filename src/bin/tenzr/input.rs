@@ -35,12 +35,12 @@ impl Limits {
             let length = file
                 .metadata()
                 .ok()
-                .filter(|it| it.is_file())
-                .map(|it| it.len());
+                .filter(|metadata| metadata.is_file())
+                .map(|metadata| metadata.len());
             (Box::new(file), length)
         };
         let bar = match length {
-            Some(..PROGRESS_FROM_BYTES) => ProgressBar::hidden(),
+            Some(..PROGRESS_FROM_BYTES) => return Ok(reader.open(path)?),
             Some(length) => progress(
                 Some(length),
                 "reading {wide_bar} {bytes}/{total_bytes}, {eta} left",

@@ -34,13 +34,13 @@ pub(in crate::format) struct Stream<'r> {
 }
 
 impl<'r> Stream<'r> {
-    pub fn new(source: &'r mut dyn Read, bytes_before: u64) -> Self {
+    pub fn new(source: &'r mut dyn Read) -> Self {
         Self {
             source,
             buffer: vec![0; BUFFER_BYTES],
             at: 0,
             end: 0,
-            bytes_before,
+            bytes_before: 0,
             lines_before: 0,
             depth: 0,
             finished: false,
@@ -98,6 +98,12 @@ impl<'r> Stream<'r> {
                 }
                 Err(error) => return Err(Halt::Failed(read_error(&error, self.length()))),
             }
+        }
+        // UTF-16 that was cut in the middle of a character ends in a replacement for it.
+        if self.finished
+            && let Some(whole) = self.buffer[..self.end].strip_suffix("\u{fffd}".as_bytes())
+        {
+            self.end = whole.len();
         }
         Ok(())
     }

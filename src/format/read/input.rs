@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io::{self, Cursor, Read};
 use std::rc::Rc;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use super::read_error;
@@ -19,8 +20,6 @@ pub(super) struct Input<'r> {
     /// The first bytes of `content`.
     pub head: Vec<u8>,
     pub content: Box<dyn Read + 'r>,
-    /// The length of the byte order mark, so that offsets match the file's.
-    pub skipped: u64,
 }
 
 pub(super) fn open<'r>(source: &'r mut dyn Read, max_bytes: Option<u64>) -> Result<Input<'r>> {
@@ -32,35 +31,19 @@ pub(super) fn open<'r>(source: &'r mut dyn Read, max_bytes: Option<u64>) -> Resu
     if input.head.starts_with(&[0x1f, 0x8b]) {
         input.content = Box::new(MultiGzDecoder::new(input.content));
     }
-    let mut input = peek(Bounded {
+    let unpacked = Bounded {
         source: input.content,
         count: 0,
         packed_bytes,
         max_bytes,
-    })?;
-    let (skipped, decode): (usize, Option<Utf16Unit>) = match input.head[..] {
-        [0xef, 0xbb, 0xbf, ..] => (3, None),
-        [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
-        [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),
-        _ => return Ok(input),
     };
-    input
-        .content
-        .read_exact(&mut [0; 3][..skipped])
-        .map_err(|error| read_error(&error, 0))?;
-    if let Some(decode) = decode {
-        let (source, text) = (input.content, Cursor::default());
-        return peek(Utf16 {
-            source,
-            decode,
-            undecoded: Vec::new(),
-            text,
-        });
-    }
-    Ok(Input {
-        skipped: skipped as u64,
-        ..peek(input.content)?
-    })
+    // Windows PowerShell saves redirected output as UTF-16. Without a mark, bytes pass unchanged.
+    peek(
+        DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(unpacked),
+    )
 }
 
 fn peek<'r>(mut source: impl Read + 'r) -> Result<Input<'r>> {
@@ -68,11 +51,7 @@ fn peek<'r>(mut source: impl Read + 'r) -> Result<Input<'r>> {
     let read = source.by_ref().take(HEAD_BYTES).read_to_end(&mut head);
     read.map_err(|error| read_error(&error, head.len() as u64))?;
     let content = Box::new(Cursor::new(head.clone()).chain(source));
-    Ok(Input {
-        head,
-        content,
-        skipped: 0,
-    })
+    Ok(Input { head, content })
 }
 
 struct Counted<R> {
@@ -115,41 +94,5 @@ impl<R: Read> Read for Bounded<R> {
             io::ErrorKind::FileTooLarge,
             format!("{problem}; {advice}"),
         ))
-    }
-}
-
-type Utf16Unit = fn([u8; 2]) -> u16;
-
-/// UTF-16 as UTF-8. Windows PowerShell saves redirected output this way.
-struct Utf16<R> {
-    source: R,
-    decode: Utf16Unit,
-    undecoded: Vec<u8>,
-    text: Cursor<String>,
-}
-
-impl<R: Read> Read for Utf16<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let count = self.text.read(buffer)?;
-            if count > 0 || buffer.is_empty() {
-                return Ok(count);
-            }
-            if self
-                .source
-                .by_ref()
-                .take(1 << 16)
-                .read_to_end(&mut self.undecoded)?
-                == 0
-            {
-                return Ok(0);
-            }
-            let pairs = self.undecoded.as_chunks().0.iter();
-            let mut units: Vec<u16> = pairs.map(|&pair| (self.decode)(pair)).collect();
-            // The first half of a surrogate pair waits for its second.
-            units.pop_if(|unit| (0xd800..0xdc00).contains(unit));
-            self.undecoded.drain(..units.len() * 2);
-            self.text = Cursor::new(String::from_utf16_lossy(&units));
-        }
     }
 }

@@ -57,7 +57,8 @@ impl TraceReader {
         self
     }
 
-    /// Reads the file at `path`.
+    /// Reads the file at `path`. An empty `.pb` file is an empty trace, as a PJRT plugin that saw
+    /// no work gives one.
     ///
     /// # Errors
     /// As [`read`](Self::read), with the path in the message.
@@ -65,7 +66,7 @@ impl TraceReader {
         let path = path.as_ref();
         File::open(path)
             .map_err(|error| Error::new(ErrorKind::Io, format!("cannot open it: {error}")))
-            .and_then(|file| self.read(file))
+            .and_then(|mut file| self.read_any(&mut file, is_named_as_protobuf(path)))
             .map_err(|error| Error::new(error.kind(), format!("{}: {error}", path.display())))
     }
 
@@ -77,19 +78,18 @@ impl TraceReader {
     /// [`ErrorKind::InvalidInput`], with the cause and the byte offset, if the content is not a
     /// trace, is damaged or is over a limit. [`ErrorKind::Io`] if `source` fails.
     pub fn read(&self, mut source: impl Read) -> Result<Trace> {
-        self.read_any(&mut source)
+        self.read_any(&mut source, false)
     }
 
-    fn read_any(&self, source: &mut dyn Read) -> Result<Trace> {
+    fn read_any(&self, source: &mut dyn Read, is_protobuf: bool) -> Result<Trace> {
         let mut input = input::open(source, self.max_unpacked_bytes)?;
         let mut builder = TraceBuilder::new(self.attributes);
-        if xplane::is_xspace(&input.head) {
+        if is_protobuf && matches!(input.head[..], [] | [0]) {
+            builder.warn("the profile is empty: the profiler saw no work".into());
+        } else if xplane::is_xspace(&input.head) {
             xplane::read(&mut input.content, &mut builder)?;
         } else if matches!(input.head.trim_ascii_start(), [b'{' | b'[', ..] | []) {
-            read_json(
-                &mut Stream::new(&mut input.content, input.skipped),
-                &mut builder,
-            )?;
+            read_json(&mut Stream::new(&mut input.content), &mut builder)?;
         } else if let Some(what) = container(&input.head) {
             return Err(invalid(format!("it is {what}: unpack it first. {FORMATS}")));
         } else {
@@ -126,6 +126,15 @@ impl Trace {
     pub fn read(source: impl Read) -> Result<Self> {
         TraceReader::new().read(source)
     }
+}
+
+/// An XPlane with nothing in it has no bytes, so only its name tells it from a file gone wrong.
+fn is_named_as_protobuf(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_ascii_lowercase();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    [".pb", ".xplane", ".xspace"]
+        .iter()
+        .any(|ending| name.ends_with(ending))
 }
 
 /// What a file is, if it is a wrapping in which traces often arrive.
