@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::drm::Card;
 use super::probe::{Probe, SLOW};
-use super::{Category, field, sysfs};
+use super::{Category, amd_throttling, field, sysfs};
 
 pub(super) fn add_sensors(probe: &mut Probe, card: &Card) {
     let file = |name: &str| card.device.join(name);
@@ -53,19 +53,7 @@ pub(super) fn add_sensors(probe: &mut Probe, card: &Card) {
         }
     });
 
-    let metrics = file("gpu_metrics");
-    if metrics.exists() {
-        probe.sensor(Category::Clock, move |_, out| {
-            if let Some(bits) = sysfs::head(&metrics, &mut [0; 128]).and_then(throttlers) {
-                out.flag(field::THROTTLED_POWER, bits & POWER_AND_CURRENT != 0);
-                out.flag(field::THROTTLED_THERMAL, bits & THERMAL != 0);
-                out.flag(
-                    field::THROTTLED_OTHER,
-                    bits & !(POWER_AND_CURRENT | THERMAL) != 0,
-                );
-            }
-        });
-    }
+    amd_throttling::add_sensor(probe, file("gpu_metrics"));
 }
 
 /// The numbered clocks of a table. Its line `S`, for deep sleep, is there only at times.
@@ -76,35 +64,15 @@ fn levels(table: &Path) -> Vec<f64> {
 }
 
 fn current_level(table: &Path) -> Option<f64> {
-    megahertz(sysfs::text(table)?.lines().find(|it| it.contains('*'))?)
+    megahertz(
+        sysfs::text(table)?
+            .lines()
+            .find(|line| line.contains('*'))?,
+    )
 }
 
 /// The clock in a line such as `2: 900Mhz *`.
 fn megahertz(line: &str) -> Option<f64> {
     let number = line.split_once(':')?.1.split_once(['M', 'm'])?.0;
     number.trim().parse::<u32>().ok().map(f64::from)
-}
-
-// The kernel's `SMU_THROTTLER_*_BIT` groups.
-const POWER_AND_CURRENT: u64 = 0xffff_ffff;
-const THERMAL: u64 = 0xff_ffff << 32;
-const HOTSPOT: u64 = 1 << 36;
-
-/// `indep_throttle_status` of the kernel's `gpu_metrics_v1_3`, or of `v2_2` to `v2_4`. The other
-/// versions have only bits whose meaning differs from chip to chip.
-fn throttlers(table: &[u8]) -> Option<u64> {
-    let word = |at: usize| {
-        let bits = u64::from_le_bytes(*table.get(at..)?.first_chunk()?);
-        // The kernel fills what the firmware does not report with ones.
-        (bits != u64::MAX).then_some(bits)
-    };
-    match *table.first_chunk()? {
-        [_, _, 1, 3, _, _, low, high] => {
-            // RDNA 3 and 4 raise the hotspot bit even when idle and cool.
-            let cool = u16::from_le_bytes([low, high]) < 90;
-            word(112).map(|bits| if cool { bits & !HOTSPOT } else { bits })
-        }
-        [_, _, 2, 2..=4, ..] => word(120),
-        _ => None,
-    }
 }

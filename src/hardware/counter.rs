@@ -46,6 +46,7 @@ impl Counter {
 #[derive(Default)]
 pub(super) struct Rate {
     patience: Duration,
+    shortest: Duration,
     base: Option<(Instant, f64)>,
     rate: Option<f64>,
 }
@@ -60,6 +61,11 @@ impl Rate {
         }
     }
 
+    /// For a total that rises in coarse steps, one of which would make a short time look steep.
+    pub fn over_at_least(self, shortest: Duration) -> Self {
+        Self { shortest, ..self }
+    }
+
     pub fn per_second(&mut self, total: f64, tick: Tick) -> Option<f64> {
         match self
             .base
@@ -67,7 +73,7 @@ impl Rate {
         {
             Some((since, base)) => {
                 let elapsed = tick.now.saturating_duration_since(since);
-                if elapsed.is_zero() || (total == base && elapsed < self.patience) {
+                if elapsed <= self.shortest || (total == base && elapsed < self.patience) {
                     return self.rate;
                 }
                 self.rate = Some((total - base) / elapsed.as_secs_f64());

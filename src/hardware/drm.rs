@@ -40,7 +40,7 @@ pub(super) fn probes(
     config: &SamplerConfig,
     vendor: &str,
     drivers: &[&str],
-    add_sensors: fn(&mut Probe, &Card),
+    mut add_sensors: impl FnMut(&mut Probe, &Card),
 ) -> Vec<Result<Probe>> {
     let folder = config.sysfs("class/drm");
     let cards = sysfs::numbered(&folder, "card", "")

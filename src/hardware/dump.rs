@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::device::History;
 use super::{Device, Event, Property};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) fn document(interval: Duration, devices: &[Device], events: &History<Event>) -> Value {
     let event = |event: &Event| {
@@ -23,6 +25,29 @@ pub(super) fn document(interval: Duration, devices: &[Device], events: &History<
         "dropped_events": events.dropped,
         "devices": devices.iter().map(device).collect::<Value>(),
     })
+}
+
+pub(super) fn yaml(document: &Value) -> Result<String> {
+    serde_saphyr::to_string(&SeriesInline(document))
+        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot write YAML: {error}")))
+}
+
+/// Keeps each series of numbers on one line, where it would take thousands.
+struct SeriesInline<'a>(&'a Value);
+
+impl Serialize for SeriesInline<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Object(entries) => {
+                out.collect_map(entries.iter().map(|(key, value)| (key, Self(value))))
+            }
+            Value::Array(items) if items.iter().any(Value::is_object) => {
+                out.collect_seq(items.iter().map(Self))
+            }
+            Value::Array(series) => serde_saphyr::FlowSeq(series).serialize(out),
+            scalar => scalar.serialize(out),
+        }
+    }
 }
 
 fn device(device: &Device) -> Value {

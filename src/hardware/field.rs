@@ -3,7 +3,6 @@
 use std::sync::Mutex;
 
 use super::Category;
-use crate::sys::sync::lock;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Field {
@@ -84,8 +83,13 @@ pub(super) fn idle_state(state: &str) -> &'static Field {
         "idle_{}_ratio",
         state.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
     );
-    let mut known = lock(&KNOWN);
-    if let Some(field) = known.iter().find(|field| field.name == name) {
+    // It does not wait, because in a forked child the lock may be held for ever.
+    let known = KNOWN.try_lock().ok();
+    if let Some(field) = known
+        .iter()
+        .flat_map(|known| known.iter())
+        .find(|field| field.name == name)
+    {
         return field;
     }
     let field = Box::leak(Box::new(Field {
@@ -93,6 +97,8 @@ pub(super) fn idle_state(state: &str) -> &'static Field {
         unit: "1",
         category: Category::IdleState,
     }));
-    known.push(field);
+    if let Some(mut known) = known {
+        known.push(field);
+    }
     field
 }

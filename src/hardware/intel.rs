@@ -1,14 +1,15 @@
 //! What the `i915` and `xe` drivers offer beyond hwmon.
 //!
-//! Neither reports utilisation or memory in sysfs. The share of time asleep is not the opposite of
-//! utilisation, so it keeps its own name.
+//! Neither reports utilisation or memory in sysfs, so those come from Level Zero. The share of time
+//! asleep is not the opposite of utilisation, so it keeps its own name.
 
 use std::path::PathBuf;
 
 use super::counter::Rate;
 use super::drm::Card;
 use super::probe::Probe;
-use super::{Category, field, sysfs};
+use super::{Category, field, level_zero, sysfs};
+use crate::Error;
 
 /// Where a driver keeps the files of its first graphics tile.
 struct Layout {
@@ -56,7 +57,10 @@ impl Layout {
     }
 }
 
-pub(super) fn add_sensors(probe: &mut Probe, card: &Card) {
+pub(super) fn add_sensors(probe: &mut Probe, card: &Card, skipped: &mut Vec<Error>) {
+    if let Some(address) = card.uevent("PCI_SLOT_NAME") {
+        level_zero::add_sensors(probe, address, skipped);
+    }
     let layout = Layout::of(card);
     probe.number("min_clock_mhz", sysfs::scaled(&layout.lowest, 1.0));
     probe.number("max_clock_mhz", sysfs::scaled(&layout.highest, 1.0));

@@ -20,6 +20,7 @@
 //! metrics and counter tracks. What a device does not report is absent, never zero.
 
 mod amd;
+mod amd_throttling;
 mod config;
 mod counter;
 mod cpu;
@@ -28,7 +29,9 @@ mod drm;
 mod dump;
 mod export;
 mod field;
+mod fork;
 mod intel;
+mod level_zero;
 mod nvidia;
 mod pcie;
 mod probe;
@@ -36,7 +39,6 @@ mod rapl;
 mod sampler;
 mod source;
 mod sysfs;
-mod yaml;
 
 pub use config::{Category, SamplerConfig};
 pub use device::{Device, DeviceKind, Event, Property, Reading, Sample};

@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through NVML.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons as Reasons;
 use nvml_wrapper::enum_wrappers::device::{
@@ -13,7 +14,7 @@ use nvml_wrapper::{Device as Gpu, Nvml};
 use super::counter::{Counter, Rate};
 use super::field::{self, Field};
 use super::probe::{Probe, SLOW};
-use super::{Category, DeviceKind, SamplerConfig};
+use super::{Category, DeviceKind, SamplerConfig, fork};
 use crate::{Error, ErrorKind, Result};
 
 type Query = fn(&Gpu) -> Result<u32, NvmlError>;
@@ -27,7 +28,6 @@ const EVERY_SAMPLE: &[(&Field, Query, f64)] = &[
         |gpu| gpu.clock_info(Clock::Memory),
         1.0,
     ),
-    (field::POWER, |gpu| gpu.power_usage(), 1e3),
     (
         field::TEMPERATURE,
         |gpu| gpu.temperature(TemperatureSensor::Gpu),
@@ -95,6 +95,11 @@ pub(super) fn probes(config: &SamplerConfig) -> Vec<Result<Probe>> {
             format!("{what}: {}", describe(&error)),
         )
     };
+    if let Err(error) = fork::check() {
+        let message = format!("no NVIDIA GPU: {error}");
+        return vec![Err(Error::new(error.kind(), message))];
+    }
+    let _call = fork::DriverCall::begin();
     let found = library().and_then(|nvml| Ok((nvml, nvml.device_count()?)));
     match found {
         Err(error) => vec![Err(unavailable("no NVIDIA GPU: NVML did not start", error))],
@@ -141,6 +146,7 @@ fn probe(gpu: Gpu<'static>, index: u32, config: &SamplerConfig) -> Probe {
         name,
         config,
     );
+    probe.calls_a_library = true;
     add_properties(&mut probe, &gpu);
 
     let gpu = Arc::new(gpu);
@@ -155,16 +161,29 @@ fn probe(gpu: Gpu<'static>, index: u32, config: &SamplerConfig) -> Probe {
     add_load(&mut probe, gpu.clone());
     add_memory(&mut probe, gpu.clone());
     add_throttling(&mut probe, gpu.clone());
-
-    let (mut counter, mut rate) = (Counter::default(), Rate::of_energy());
-    probe.sensor(Category::Power, move |tick, out| {
-        if let Ok(millijoules) = gpu.total_energy_consumption() {
-            let joules = counter.total(millijoules) as f64 / 1e3;
-            out.put(field::ENERGY, Some(joules));
-            out.put(field::POWER, rate.per_second(joules, tick));
-        }
-    });
+    add_power(&mut probe, gpu);
     probe
+}
+
+/// NVML's own figure is an average over a second on recent cards, so it serves only where the
+/// energy counter has no slope yet.
+fn add_power(probe: &mut Probe, gpu: Arc<Gpu<'static>>) {
+    /// The counter moves in steps, as much as a tenth of a second apart.
+    const SHORTEST_SLOPE: Duration = Duration::from_millis(250);
+    let mut counter = Counter::default();
+    let mut rate = Rate::of_energy().over_at_least(SHORTEST_SLOPE);
+    probe.sensor(Category::Power, move |tick, out| {
+        let millijoules = gpu.total_energy_consumption().ok();
+        let joules = millijoules.map(|raw| counter.total(raw) as f64 / 1e3);
+        let slope = joules.and_then(|joules| rate.per_second(joules, tick));
+        let average = || Some(f64::from(gpu.power_usage().ok()?) / 1e3);
+        // A card that is awake draws something, so a flat counter is not counting.
+        out.put(
+            field::POWER,
+            slope.filter(|watts| *watts > 0.0).or_else(average),
+        );
+        out.put(field::ENERGY, joules);
+    });
 }
 
 fn add_properties(probe: &mut Probe, gpu: &Gpu) {
@@ -249,7 +268,7 @@ fn add_memory(probe: &mut Probe, gpu: Arc<Gpu<'static>>) {
 /// Idleness and clocks that the user or a display asked for are reasons to NVML, but not throttling.
 fn add_throttling(probe: &mut Probe, gpu: Arc<Gpu<'static>>) {
     probe.sensor(Category::Clock, move |_, out| {
-        let Ok(reasons) = gpu.current_throttle_reasons() else {
+        let Some(reasons) = throttle_reasons(&gpu) else {
             return;
         };
         let power = reasons.intersects(Reasons::SW_POWER_CAP | Reasons::HW_POWER_BRAKE_SLOWDOWN);
@@ -257,11 +276,24 @@ fn add_throttling(probe: &mut Probe, gpu: Arc<Gpu<'static>>) {
             reasons.intersects(Reasons::SW_THERMAL_SLOWDOWN | Reasons::HW_THERMAL_SLOWDOWN);
         // The hardware slowdown is also set along with its thermal and power-brake causes.
         let unexplained = reasons.contains(Reasons::HW_SLOWDOWN) && !power && !thermal;
+        // Newer reasons, such as the board's limit (0x200) and reliability (0x400).
+        let newer = reasons.bits() >= Reasons::DISPLAY_CLOCK_SETTING.bits() << 1;
         out.flag(field::THROTTLED_POWER, power);
         out.flag(field::THROTTLED_THERMAL, thermal);
         out.flag(
             field::THROTTLED_OTHER,
-            unexplained || reasons.contains(Reasons::SYNC_BOOST),
+            unexplained || newer || reasons.contains(Reasons::SYNC_BOOST),
         );
     });
+}
+
+/// nvml-wrapper's own call drops the reasons that it has no name for.
+fn throttle_reasons(gpu: &Gpu) -> Option<Reasons> {
+    let library = gpu.nvml().lib();
+    let call = (library.nvmlDeviceGetCurrentClocksEventReasons.as_ref())
+        .or(library.nvmlDeviceGetCurrentClocksThrottleReasons.as_ref());
+    let mut bits = 0;
+    // SAFETY: the handle is this library's, and the call writes one integer.
+    nvml_try(unsafe { call.ok()?(gpu.handle(), &mut bits) }).ok()?;
+    Some(Reasons::from_bits_retain(bits))
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::counter::{Counter, EnergyUsed, Rate, Tick};
 use super::device::History;
 use super::field::{self, Field};
+use super::fork::DriverCall;
 use super::{Category, Device, DeviceKind, Property, Reading, SamplerConfig, sysfs};
 
 /// For what changes slowly and is dear to read, such as a fan or the PCIe link.
@@ -45,6 +46,8 @@ pub(super) struct Probe {
     sensors: Vec<Sensor>,
     /// The kernel's `runtime_status`. Reading the sensors of a sleeping GPU would wake it.
     pub power_status: Option<PathBuf>,
+    /// Its sensors call a vendor's library, which a fork must not interrupt.
+    pub calls_a_library: bool,
     /// The sensors slept through the end of a pause, and have yet to hear of it.
     missed_gap: bool,
     energy_used: EnergyUsed,
@@ -70,6 +73,7 @@ impl Probe {
             categories: config.categories.clone(),
             sensors: Vec::new(),
             power_status: None,
+            calls_a_library: false,
             missed_gap: false,
             energy_used: EnergyUsed::default(),
         }
@@ -191,6 +195,7 @@ impl Probe {
         } else {
             let after_gap = std::mem::take(&mut self.missed_gap) || tick.after_gap;
             for sensor in &mut self.sensors {
+                let _call = self.calls_a_library.then(DriverCall::begin);
                 sensor(Tick { after_gap, ..tick }, &mut out);
             }
         }

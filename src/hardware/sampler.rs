@@ -4,17 +4,17 @@ use std::fmt;
 use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::counter::Tick;
 use super::device::{History, Moment};
 use super::export::Export;
 use super::probe::Probe;
-use super::{Device, Event, Sample, SamplerConfig, Source, dump, yaml};
-use crate::sys::clock;
+use super::{Device, Event, Sample, SamplerConfig, Source, dump};
 use crate::sys::file::replace_file;
 use crate::sys::sync::lock;
+use crate::sys::{clock, thread};
 use crate::{Error, ErrorKind, Result};
 
 const MAX_EVENTS: usize = 65_536;
@@ -247,7 +247,7 @@ impl Sampler {
     /// # Errors
     /// [`ErrorKind::InvalidState`] in a forked child.
     pub fn to_yaml(&self) -> Result<String> {
-        Ok(yaml::document(&self.document()?))
+        dump::yaml(&self.document()?)
     }
 
     /// Writes [`to_json`](Self::to_json) to a file, replacing it.
@@ -295,9 +295,7 @@ impl Sampler {
 
         if thread.is_none() {
             let theirs = shared.clone();
-            let spawned = thread::Builder::new()
-                .name("tenzr-hardware".into())
-                .spawn(move || theirs.run());
+            let spawned = thread::spawn("tenzr-hardware", move || theirs.run());
             *thread = Some(spawned.map_err(|error| {
                 Error::new(
                     ErrorKind::Io,

@@ -14,7 +14,7 @@ pub enum Source {
     Nvidia,
     /// GPUs of Linux's `amdgpu` driver, through sysfs.
     Amd,
-    /// GPUs of Linux's `i915` and `xe` drivers, through sysfs.
+    /// GPUs of Linux's `i915` and `xe` drivers, through sysfs and Level Zero.
     Intel,
 }
 
@@ -51,7 +51,9 @@ impl Source {
             Self::Cpu => vec![cpu::probe(config, skipped)],
             Self::Nvidia => nvidia::probes(config),
             Self::Amd => drm::probes(config, "AMD", &["amdgpu"], amd::add_sensors),
-            Self::Intel => drm::probes(config, "Intel", &["i915", "xe"], intel::add_sensors),
+            Self::Intel => drm::probes(config, "Intel", &["i915", "xe"], |probe, card| {
+                intel::add_sensors(probe, card, skipped)
+            }),
         }
     }
 }
