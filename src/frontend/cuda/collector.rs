@@ -1,6 +1,7 @@
 //! Lends out events, and takes closed scopes to the engine once the device has passed them.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::stream::SideStream;
 use super::timeline::{Entry, Timeline};
 use super::{Device, Event, Stream};
-use crate::gpu::{self, Backend, Round, Storage};
+use crate::gpu::{self, Backend, Loss, Round, Storage};
 use crate::pipeline::Handle;
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
@@ -19,6 +20,7 @@ const MAX_SCOPES: usize = 16_384;
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
 const PROBE_WATCH: Duration = Duration::from_micros(200);
 const PROBES: usize = 3;
+const MAX_WAITS: usize = 1024;
 
 /// A root scope, followed by all that were opened inside it.
 #[derive(Debug)]
@@ -42,6 +44,8 @@ pub(super) struct Events {
     side: SideStream,
     scopes: AtomicUsize,
     spare_events: Mutex<Vec<Event>>,
+    /// The program's latest waits for a stream, in the order of their ends.
+    waits: Mutex<VecDeque<(Stream, Range<u64>)>>,
 }
 
 impl Events {
@@ -51,7 +55,30 @@ impl Events {
             side,
             scopes: AtomicUsize::new(0),
             spare_events: Mutex::default(),
+            waits: Mutex::default(),
         }
+    }
+
+    /// Notes a wait that succeeded: all that was on the stream before it had ended by its end.
+    pub fn note_wait(&self, stream: Stream, wait_ns: Range<u64>) {
+        if stream.is_per_thread() {
+            return;
+        }
+        let mut waits = lock(&self.waits);
+        if waits.len() == MAX_WAITS {
+            waits.pop_front();
+        }
+        waits.push_back((stream, wait_ns));
+    }
+
+    /// The earliest time by which complete work, closed at `closed_ns`, is known to have ended.
+    fn ended_by_ns(&self, stream: Stream, closed_ns: u64) -> u64 {
+        let seen_ns = now_ns();
+        let waits = lock(&self.waits);
+        let later = (waits.iter().rev()).take_while(|(_, wait_ns)| wait_ns.end > closed_ns);
+        let covering =
+            later.filter(|(waited, wait_ns)| *waited == stream && wait_ns.start > closed_ns);
+        covering.fold(seen_ns, |earliest, (_, wait_ns)| earliest.min(wait_ns.end))
     }
 }
 
@@ -91,18 +118,16 @@ impl Collector {
         let one_more = |scopes| (scopes < MAX_SCOPES).then_some(scopes + 1);
         let admitted = self.scopes.fetch_update(Relaxed, Relaxed, one_more).is_ok();
         if !admitted {
-            self.engine.count_lost(
-                1,
-                "16,384 CUDA scopes were already open or waiting for the device",
-            );
+            let why = "16,384 CUDA scopes were already open or waiting for the device";
+            self.engine.count_lost(1, Loss::Other(why));
         }
         admitted
     }
 
     /// Records an event, unless the stream is being captured into a graph.
     pub(super) fn mark(&self, stream: Stream) -> Result<Option<Event>> {
-        let _current = self.device.enter()?;
-        if stream.is_capturing() {
+        let current = self.device.enter()?;
+        if stream.is_capturing(current.driver) {
             return Ok(None);
         }
         let spare = lock(&self.spare_events).pop();
@@ -118,7 +143,7 @@ impl Collector {
 
     fn give_up(&self, scopes: usize, why: &'static str) {
         self.scopes.fetch_sub(scopes, Relaxed);
-        self.engine.count_lost(scopes as u64, why);
+        self.engine.count_lost(scopes as u64, Loss::Other(why));
     }
 
     fn round(&self, pending: &mut VecDeque<(u64, Tree)>, clock: &mut Clock) {
@@ -138,7 +163,7 @@ impl Collector {
                 pending.push_back((closed_ns, tree));
                 continue;
             }
-            let seen_ns = now_ns();
+            let seen_ns = self.ended_by_ns(tree.stream, closed_ns);
             let read = complete.and_then(|_| {
                 self.calibrate(clock)?;
                 clock.timeline.read(&mut tree.entries, seen_ns)
@@ -148,8 +173,11 @@ impl Collector {
             }
             self.scopes.fetch_sub(tree.entries.len(), Relaxed);
             let scopes = self.place(tree.entries);
-            self.engine
-                .export(&tree.handle, &scopes, "CUDA gave no times for them");
+            self.engine.export(
+                &tree.handle,
+                &scopes,
+                Loss::Other("CUDA gave no times for them"),
+            );
         }
     }
 

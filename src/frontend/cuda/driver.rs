@@ -1,67 +1,42 @@
-//! Makes cudarc safe to call: it panics on a missing library or symbol, so both are checked first.
+//! Loads NVIDIA's driver at run time, and turns its codes into errors.
 
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{CUevent, CUresult};
 use libloading::Library;
 
+use super::abi::{self, CUdevice, Code, CtxGetDevice, Functions};
+use crate::sys::process::Birthplace;
 use crate::sys::text::error_chain;
 use crate::{Error, ErrorKind, Result};
 
-/// Names the functions once, so that none can be called that was not checked.
-macro_rules! functions {
-    ($($name:ident)*) => {
-        const REQUIRED: &[&str] = &[$(stringify!($name)),*];
-
-        /// The driver's functions. They may be called once [`Driver::get`] has succeeded.
-        pub(super) mod api {
-            pub use cudarc::driver::sys::{$($name),*};
-        }
-    };
-}
-
-functions! {
-    cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString
-    cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetAttribute cuDeviceTotalMem_v2
-    cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2
-    cuCtxGetCurrent cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuMemGetInfo_v2
-    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamIsCapturing
-    cuThreadExchangeStreamCaptureMode
-    cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
-    cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2
-    cuProfilerStart cuProfilerStop
-}
-
-/// In cudarc's order, so that the library that is checked is the one that it will call.
 const LIBRARIES: &[&str] = if cfg!(windows) {
     &["nvcuda.dll"]
 } else {
     &["libcuda.so", "libcuda.so.1"]
 };
 
-type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
-
 /// Proof that the driver is loaded and initialised.
 pub(super) struct Driver {
-    /// cudarc has this call under one name or the other, by the CUDA version that some crate in
-    /// the build asked for, and the installed driver need not have that one.
-    pub elapsed_time: ElapsedTime,
-    _library: Library,
+    pub functions: Functions,
+    birthplace: Birthplace,
+    library: Library,
 }
 
 impl Driver {
     pub fn get() -> Result<&'static Self> {
+        static FIRST_CALL: OnceLock<Birthplace> = OnceLock::new();
         static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
-        DRIVER
-            .get_or_init(Self::load)
-            .as_ref()
-            .map_err(Error::clone)
+        let birthplace = *FIRST_CALL.get_or_init(Birthplace::here);
+        // The parent may have forked while another thread was loading, which would never end here.
+        if birthplace.is_inherited() && !matches!(DRIVER.get(), Some(Err(_))) {
+            return Err(forked());
+        }
+        let driver = DRIVER.get_or_init(|| Self::load(birthplace));
+        driver.as_ref().map_err(Error::clone)
     }
 
-    fn load() -> Result<Self> {
-        let unavailable =
-            |problem| Error::new(ErrorKind::Unavailable, format!("no CUDA: {problem}"));
+    fn load(birthplace: Birthplace) -> Result<Self> {
         let mut problems = Vec::new();
         let library = LIBRARIES.iter().find_map(|name| {
             // SAFETY: this is NVIDIA's driver, whose initialisers are safe to run.
@@ -71,65 +46,92 @@ impl Driver {
                 .ok()
         });
         let library = library.ok_or_else(|| {
-            unavailable(format!(
-                "the NVIDIA driver cannot be loaded: {}",
-                problems.join("; ")
-            ))
+            let problems = problems.join("; ");
+            unavailable(&format!("the NVIDIA driver cannot be loaded: {problems}"))
         })?;
+        let driver = Self {
+            functions: Functions::find(&library).map_err(lacks)?,
+            birthplace,
+            library,
+        };
+        // SAFETY: the flags must be zero.
+        let problem = match unsafe { (driver.functions.cuInit)(0) } {
+            abi::SUCCESS => return Ok(driver),
+            // The stub cannot name its own error.
+            abi::STUB_LIBRARY => {
+                "the loader found the toolkit's stub of libcuda: take the `stubs` \
+                                  folder off LD_LIBRARY_PATH"
+                    .to_owned()
+            }
+            code => driver.error("cuInit", code).to_string(),
+        };
+        // Even a failed start may have left threads in the library.
+        std::mem::forget(driver);
+        Err(unavailable(&problem))
+    }
 
-        let lacks = |name| unavailable(format!("the driver lacks {name}: it must support CUDA 11"));
-        for name in REQUIRED {
-            // SAFETY: the address is not used.
-            unsafe { library.get::<*const ()>(*name) }.map_err(|_| lacks(*name))?;
-        }
-        let elapsed_time = ["cuEventElapsedTime_v2", "cuEventElapsedTime"]
-            .into_iter()
-            // SAFETY: `cuda.h` gives both this signature, and the library is kept beside it.
-            .find_map(|name| Some(*unsafe { library.get::<ElapsedTime>(name) }.ok()?))
-            .ok_or_else(|| lacks("cuEventElapsedTime"))?;
+    /// True in a forked child. CUDA does not work there, and its locks may be held for ever.
+    pub fn is_inherited(&self) -> bool {
+        self.birthplace.is_inherited()
+    }
 
-        // SAFETY: the symbol is there, and the flags must be zero.
-        let started = unsafe { api::cuInit(0) };
-        // The stub cannot name its own error.
-        if started == CUresult::CUDA_ERROR_STUB_LIBRARY {
-            return Err(unavailable(
-                "the loader found the toolkit's stub of libcuda: take the `stubs` folder off \
-                 LD_LIBRARY_PATH"
-                    .to_owned(),
-            ));
+    /// The device of the thread's current context.
+    pub fn current_device(&self) -> Result<CUdevice> {
+        const NAME: &str = "cuCtxGetDevice";
+        // SAFETY: `cuda.h` gives it this signature.
+        let get = unsafe { self.library.get::<CtxGetDevice>(NAME) }.map_err(|_| lacks(NAME))?;
+        let mut device = 0;
+        // SAFETY: the call writes one handle.
+        self.check(NAME, unsafe { get(&mut device) })?;
+        Ok(device)
+    }
+
+    pub fn check(&self, call: &str, code: Code) -> Result<()> {
+        match code {
+            abi::SUCCESS => Ok(()),
+            _ => Err(self.error(call, code)),
         }
-        check("cuInit", started).map_err(|error| unavailable(error.to_string()))?;
-        Ok(Self {
-            elapsed_time,
-            _library: library,
-        })
+    }
+
+    /// What `call` returned, in the driver's own words.
+    #[cold]
+    pub fn error(&self, call: &str, code: Code) -> Error {
+        let functions = &self.functions;
+        let words = [functions.cuGetErrorName, functions.cuGetErrorString].map(|look_up| {
+            let mut text = std::ptr::null();
+            // SAFETY: it leaves null, or points `text` at a static C string.
+            unsafe {
+                look_up(code, &mut text);
+                (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
+            }
+        });
+        let message = match words {
+            [Some(name), Some(meaning)] => format!("{call} failed: {meaning} ({name})"),
+            _ => format!("{call} failed with CUDA error {code}"),
+        };
+        Error::new(ErrorKind::Device, message)
     }
 }
 
-/// Turns what `call` returned into an error in the driver's own words.
-pub(super) fn check(call: &str, result: CUresult) -> Result<()> {
-    if result == CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let words = [api::cuGetErrorName, api::cuGetErrorString].map(|look_up| {
-        let mut text = std::ptr::null();
-        // SAFETY: it leaves null, or points `text` at a static C string.
-        unsafe {
-            look_up(result, &mut text);
-            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
-        }
-    });
-    let message = match words {
-        [Some(name), Some(meaning)] => format!("{call} failed: {meaning} ({name})"),
-        _ => format!("{call} failed with CUDA error {}", result as u32),
-    };
-    Err(Error::new(ErrorKind::Device, message))
+pub(super) fn forked() -> Error {
+    let message = "CUDA was started before a fork, and does not survive one";
+    Error::new(ErrorKind::InvalidState, message)
+}
+
+fn unavailable(problem: &str) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("no CUDA: {problem}"))
+}
+
+fn lacks(function: &str) -> Error {
+    unavailable(&format!(
+        "the driver lacks {function}: it must support CUDA 11"
+    ))
 }
 
 /// Calls a driver function and checks its result. The caller supplies the `unsafe` block.
 macro_rules! call {
-    ($name:ident($($argument:expr),*)) => {
-        $crate::cuda::driver::check(stringify!($name), $crate::cuda::driver::api::$name($($argument),*))
+    ($driver:expr, $name:ident($($argument:expr),*)) => {
+        $driver.check(stringify!($name), ($driver.functions.$name)($($argument),*))
     };
 }
 pub(super) use call;

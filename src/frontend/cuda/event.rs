@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use cudarc::driver::sys::{CUevent, CUresult};
-
-use super::driver::{api, call, check};
+use super::abi::{self, CUevent};
+use super::driver::call;
 use super::{Device, Stream};
 use crate::{Error, ErrorKind, Result};
 
@@ -27,7 +26,7 @@ impl Event {
         const TIMED: u32 = 0;
         let mut raw = std::ptr::null_mut();
         // SAFETY: the driver is loaded, and writes one handle.
-        unsafe { call!(cuEventCreate(&mut raw, TIMED)) }?;
+        unsafe { call!(device.driver(), cuEventCreate(&mut raw, TIMED)) }?;
         Ok(Self {
             raw,
             device: device.clone(),
@@ -36,25 +35,36 @@ impl Event {
 
     /// The device's context must be current.
     pub(super) fn record(&self, stream: Stream) -> Result<()> {
+        let driver = self.device.driver();
         // SAFETY: the event is ours, and the stream is alive, as `Stream::from_raw` requires.
-        unsafe { call!(cuEventRecord(self.raw, stream.raw())) }
+        match unsafe { (driver.functions.cuEventRecord)(self.raw, stream.raw()) } {
+            code @ abi::INVALID_HANDLE => {
+                let message = format!(
+                    "{}; a stream of another device or context needs a Device of its own, from \
+                     Device::open or Device::from_context",
+                    driver.error("cuEventRecord", code)
+                );
+                Err(Error::new(ErrorKind::Device, message))
+            }
+            code => driver.check("cuEventRecord", code),
+        }
     }
 
     /// Whether the device has got there. It does not wait.
     pub fn is_complete(&self) -> Result<bool> {
-        let _current = self.device.enter()?;
+        let current = self.device.enter()?;
         // SAFETY: the event is ours.
-        match unsafe { api::cuEventQuery(self.raw) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            result => check("cuEventQuery", result).map(|()| true),
+        match unsafe { (current.driver.functions.cuEventQuery)(self.raw) } {
+            abi::NOT_READY => Ok(false),
+            code => current.driver.check("cuEventQuery", code).map(|()| true),
         }
     }
 
     /// Waits until the device has got there.
     pub fn synchronize(&self) -> Result<()> {
-        let _current = self.device.enter()?;
+        let current = self.device.enter()?;
         // SAFETY: the event is ours.
-        unsafe { call!(cuEventSynchronize(self.raw)) }
+        unsafe { call!(current.driver, cuEventSynchronize(self.raw)) }
     }
 
     /// The device's time from `earlier` to this event, to about half a microsecond.
@@ -71,16 +81,17 @@ impl Event {
     }
 
     pub(super) fn nanos_since(&self, other: &Self) -> Result<i64> {
-        let _current = self.device.enter()?;
+        let current = self.device.enter()?;
         let mut millis = 0.0;
         // SAFETY: both events are ours, and the call writes one number.
-        let result =
-            unsafe { (self.device.driver().elapsed_time)(&mut millis, other.raw, self.raw) };
-        if result == CUresult::CUDA_ERROR_NOT_READY {
+        let result = unsafe {
+            (current.driver.functions.cuEventElapsedTime)(&mut millis, other.raw, self.raw)
+        };
+        if result == abi::NOT_READY {
             let message = "a CUDA event is not complete yet: synchronize it first";
             return Err(Error::new(ErrorKind::InvalidState, message));
         }
-        check("cuEventElapsedTime", result)?;
+        current.driver.check("cuEventElapsedTime", result)?;
         // A century: sums of such times cannot overflow. NaN fails the test too.
         if millis.abs() < 3e12 {
             return Ok((f64::from(millis) * 1e6).round() as i64);
@@ -94,9 +105,9 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if let Ok(_current) = self.device.enter() {
+        if let Ok(current) = self.device.enter() {
             // SAFETY: the event is ours. The driver frees a pending one later, without waiting.
-            let _ = unsafe { call!(cuEventDestroy_v2(self.raw)) };
+            let _ = unsafe { call!(current.driver, cuEventDestroy_v2(self.raw)) };
         }
     }
 }

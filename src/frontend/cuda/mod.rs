@@ -18,6 +18,7 @@
 //!
 //! The driver is loaded at run time. Without one, [`Device::open`] returns an error that says so.
 
+mod abi;
 mod collector;
 mod device;
 mod driver;

@@ -2,8 +2,7 @@
 
 use std::ffi::CStr;
 
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
-
+use super::abi::{Attribute, CUdevice};
 use super::driver::{Driver, call};
 use crate::{Error, ErrorKind, Result};
 
@@ -52,24 +51,39 @@ pub fn devices() -> Result<Vec<DeviceProperties>> {
 /// # Errors
 /// [`ErrorKind::Unavailable`] if there is no driver or no device, with the reason.
 pub fn driver_version() -> Result<(u32, u32)> {
-    Driver::get()?;
+    let driver = Driver::get()?;
     let mut version = 0;
     // SAFETY: the driver is loaded, and writes one integer.
-    unsafe { call!(cuDriverGetVersion(&mut version)) }?;
+    unsafe { call!(driver, cuDriverGetVersion(&mut version)) }?;
     let version = version.unsigned_abs();
     Ok((version / 1000, version % 1000 / 10))
 }
 
 fn count() -> Result<u32> {
-    Driver::get()?;
+    let driver = Driver::get()?;
     let mut count = 0;
     // SAFETY: the driver is loaded, and writes one integer.
-    unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+    unsafe { call!(driver, cuDeviceGetCount(&mut count)) }?;
     Ok(count.try_into().unwrap_or(0))
 }
 
+/// The driver has no call for this, and does not promise that a handle equals its ordinal.
+pub(super) fn ordinal_of(device: CUdevice) -> Result<u32> {
+    let driver = Driver::get()?;
+    for ordinal in 0..count()? {
+        let mut listed = 0;
+        // SAFETY: the call writes one handle.
+        unsafe { call!(driver, cuDeviceGet(&mut listed, ordinal as i32)) }?;
+        if listed == device {
+            return Ok(ordinal);
+        }
+    }
+    let message = "the CUDA context is on a device that the driver does not list";
+    Err(Error::new(ErrorKind::Unavailable, message))
+}
+
 pub(super) fn describe(ordinal: u32) -> Result<(CUdevice, DeviceProperties)> {
-    let count = count()?;
+    let (driver, count) = (Driver::get()?, count()?);
     if ordinal >= count {
         let message = format!("no CUDA device has the ordinal {ordinal}: there are {count}");
         return Err(Error::new(ErrorKind::Unavailable, message));
@@ -77,18 +91,17 @@ pub(super) fn describe(ordinal: u32) -> Result<(CUdevice, DeviceProperties)> {
     let (mut device, mut name, mut memory) = (0, [0_u8; 256], 0);
     // SAFETY: the driver is loaded, and each call writes within the place that it is given.
     unsafe {
-        call!(cuDeviceGet(&mut device, ordinal as i32))?;
-        call!(cuDeviceGetName(
-            name.as_mut_ptr().cast(),
-            name.len() as i32 - 1,
-            device
-        ))?;
-        call!(cuDeviceTotalMem_v2(&mut memory, device))?;
+        call!(driver, cuDeviceGet(&mut device, ordinal as i32))?;
+        call!(
+            driver,
+            cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device)
+        )?;
+        call!(driver, cuDeviceTotalMem_v2(&mut memory, device))?;
     }
     let get = |attribute| {
         let mut value = 0;
         // SAFETY: as above.
-        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.ok()?;
+        unsafe { call!(driver, cuDeviceGetAttribute(&mut value, attribute, device)) }.ok()?;
         u32::try_from(value).ok()
     };
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
@@ -96,18 +109,16 @@ pub(super) fn describe(ordinal: u32) -> Result<(CUdevice, DeviceProperties)> {
         ordinal,
         name: name.to_string_lossy().into_owned(),
         memory_total_bytes: memory as u64,
-        compute_capability: get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-            .zip(get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
-        multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-        warp_size: get(Attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE),
-        max_threads_per_block: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-        shared_memory_per_block_bytes: get(
-            Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK,
-        ),
-        l2_cache_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
-        clock_khz: get(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
-        memory_clock_khz: get(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
-        memory_bus_bits: get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH),
+        compute_capability: get(Attribute::ComputeCapabilityMajor)
+            .zip(get(Attribute::ComputeCapabilityMinor)),
+        multiprocessors: get(Attribute::MultiprocessorCount),
+        warp_size: get(Attribute::WarpSize),
+        max_threads_per_block: get(Attribute::MaxThreadsPerBlock),
+        shared_memory_per_block_bytes: get(Attribute::MaxSharedMemoryPerBlock),
+        l2_cache_bytes: get(Attribute::L2CacheSize),
+        clock_khz: get(Attribute::ClockRate),
+        memory_clock_khz: get(Attribute::MemoryClockRate),
+        memory_bus_bits: get(Attribute::GlobalMemoryBusWidth),
     };
     Ok((device, properties))
 }

@@ -6,7 +6,7 @@ use super::collector::Tree;
 use super::timeline::Entry;
 use super::{CudaTracer, Stream};
 use crate::Value;
-use crate::gpu::{Direction, ScopeKind, Timing, Work};
+use crate::gpu::{Direction, Loss, ScopeKind, Timing, Work};
 use crate::record::keys::gpu as keys;
 use crate::record::{SpanContext, SpanId};
 use crate::sys::clock::now_ns;
@@ -35,9 +35,11 @@ enum State<'a> {
 
 impl<'a> Scope<'a> {
     pub(super) fn root(tracer: &'a CudaTracer, label: &str, stream: Stream) -> Self {
-        let (state, opened_in) = match tracer.collector().engine.origin() {
+        let collector = tracer.collector();
+        let origin = (!collector.is_inherited()).then(|| collector.engine.origin());
+        let (state, opened_in) = match origin.flatten() {
             None => (State::Off, None),
-            Some(_) if !tracer.collector().admit() => (State::Refused, None),
+            Some(_) if !collector.admit() => (State::Refused, None),
             Some((handle, context)) => {
                 let mut tree = Tree {
                     handle,
@@ -67,11 +69,14 @@ impl<'a> Scope<'a> {
             state,
             opened_in: None,
         };
+        if tracer.collector().is_inherited() {
+            return unrecorded(State::Off);
+        }
         if matches!(self.state, State::Refused) {
             tracer
                 .collector()
                 .engine
-                .count_lost(1, "the CUDA scope around them was lost");
+                .count_lost(1, Loss::Other("the CUDA scope around them was lost"));
             return unrecorded(State::Refused);
         }
         let Some((tree, outer)) = self.place() else {
@@ -195,6 +200,10 @@ fn left_its_stream(stream: Stream, entry: &Entry) -> bool {
 impl Drop for Scope<'_> {
     fn drop(&mut self) {
         let collector = self.tracer.collector();
+        if collector.is_inherited() {
+            // The parent closes its own copy, and the collector's locks may be held for ever.
+            return;
+        }
         if let Some((tree, index)) = self.place()
             && let Some(entry) = tree.entries.get_mut(index)
             && entry.start.is_some()
@@ -202,7 +211,7 @@ impl Drop for Scope<'_> {
         {
             entry.end = collector
                 .mark(tree.stream)
-                .inspect_err(|it| collector.report(it))
+                .inspect_err(|error| collector.report(error))
                 .ok()
                 .flatten();
         }

@@ -2,10 +2,9 @@
 
 use std::ffi::c_void;
 
-use cudarc::driver::sys::{CUresult, CUstream, CUstreamCaptureStatus};
-
 use super::Device;
-use super::driver::{api, call};
+use super::abi::{self, CUstream};
+use super::driver::{Driver, call};
 use crate::Result;
 
 /// A stream that the program owns: a `CUstream` or a `cudaStream_t`, from any library.
@@ -43,15 +42,12 @@ impl Stream {
 
     /// Whether work on it is being captured into a graph, or would disturb such a capture. An event
     /// recorded then would become a node of the program's graph. The context must be current.
-    pub(super) fn is_capturing(self) -> bool {
-        // An integer, since after an error the driver may leave anything in it.
-        let mut status = 0_u32;
+    pub(super) fn is_capturing(self, driver: &Driver) -> bool {
+        let mut status = abi::CAPTURE_STATUS_NONE;
         // SAFETY: the stream is alive, as `from_raw` requires, and the call writes one integer.
-        match unsafe { api::cuStreamIsCapturing(self.raw(), (&raw mut status).cast()) } {
-            CUresult::CUDA_SUCCESS => {
-                status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32
-            }
-            error => error == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+        match unsafe { (driver.functions.cuStreamIsCapturing)(self.raw(), &mut status) } {
+            abi::SUCCESS => status != abi::CAPTURE_STATUS_NONE,
+            error => error == abi::STREAM_CAPTURE_IMPLICIT,
         }
     }
 }
@@ -66,10 +62,10 @@ pub(super) struct SideStream {
 impl SideStream {
     pub fn new(device: &Device) -> Result<Self> {
         const NON_BLOCKING: u32 = 1;
-        let _current = device.enter()?;
+        let current = device.enter()?;
         let mut handle = std::ptr::null_mut();
         // SAFETY: a context is current, and the call writes one handle.
-        unsafe { call!(cuStreamCreate(&mut handle, NON_BLOCKING)) }?;
+        unsafe { call!(current.driver, cuStreamCreate(&mut handle, NON_BLOCKING)) }?;
         Ok(Self {
             stream: Stream(handle.expose_provenance()),
             device: device.clone(),
@@ -79,9 +75,9 @@ impl SideStream {
 
 impl Drop for SideStream {
     fn drop(&mut self) {
-        if let Ok(_current) = self.device.enter() {
+        if let Ok(current) = self.device.enter() {
             // SAFETY: the stream is ours, and is not used again.
-            let _ = unsafe { call!(cuStreamDestroy_v2(self.stream.raw())) };
+            let _ = unsafe { call!(current.driver, cuStreamDestroy_v2(self.stream.raw())) };
         }
     }
 }

@@ -1,11 +1,11 @@
 //! The tracer.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::CUstream;
-
+use super::abi::CUstream;
 use super::collector::{Collector, Events, Tree};
-use super::driver::call;
+use super::driver::{Driver, call};
 use super::stream::SideStream;
 use super::{Device, Scope, Stream};
 use crate::Result;
@@ -19,17 +19,36 @@ use crate::sys::clock::now_ns;
 /// A thread of its own collects the results, so they arrive even if the program goes idle.
 /// Dropping the last clone waits up to five seconds for scopes that have been closed.
 #[derive(Clone, Debug)]
-pub struct CudaTracer(Arc<CollectorGuard<Events>>);
+pub struct CudaTracer(Arc<Shared>);
+
+/// The order of the fields matters: the collector stops first.
+#[derive(Debug)]
+struct Shared {
+    collector: CollectorGuard<Events>,
+    _context: ContextUse,
+}
+
+/// A flush on another thread can keep the collector, and so its events, for a moment after the
+/// tracer's end. The program may destroy its context as soon as the tracer is dropped.
+#[derive(Debug)]
+struct ContextUse(Device);
+
+impl Drop for ContextUse {
+    fn drop(&mut self) {
+        (self.0).wait_for_clones(Instant::now() + Duration::from_secs(5));
+    }
+}
 
 impl CudaTracer {
-    /// Makes a tracer for the streams of a device's primary context.
+    /// Makes a tracer for the streams of the device's context.
     ///
     /// # Errors
     /// [`ErrorKind::Config`](crate::ErrorKind::Config) if a `TENZR_GPU_*` variable has a value that cannot be used, and
     /// [`ErrorKind::Device`](crate::ErrorKind::Device) if the driver fails a call.
     pub fn new(device: &Device, config: GpuTracerConfig) -> Result<Self> {
         let settings = config.check()?;
-        let side = SideStream::new(device)?;
+        let device = device.separate_handle();
+        let side = SideStream::new(&device)?;
         let properties = device.properties();
         let (name, ordinal) = (properties.name.clone(), properties.ordinal);
         let info = DeviceInfo {
@@ -39,14 +58,17 @@ impl CudaTracer {
             ordinal,
         };
         let events = Events::new(device.clone(), side);
-        Ok(Self(Arc::new(CollectorGuard::new(events, info, settings))))
+        Ok(Self(Arc::new(Shared {
+            collector: CollectorGuard::new(events, info, settings),
+            _context: ContextUse(device),
+        })))
     }
 
     /// Opens a `gpu_kernel:` scope on a stream, under the current `tracing` span. It neither waits
     /// nor fails: a scope that cannot be timed is counted in [`stats`](Self::stats).
     ///
-    /// In an unsampled trace, with no layer, or while the stream is being captured into a graph, no
-    /// event is recorded.
+    /// In an unsampled trace, with no layer, in a forked child, or while the stream is being captured
+    /// into a graph, no event is recorded.
     pub fn scope(&self, label: impl AsRef<str>, stream: Stream) -> Scope<'_> {
         Scope::root(self, label.as_ref(), stream)
     }
@@ -68,15 +90,18 @@ impl CudaTracer {
             Direction::CpuToGpu,
             source.len(),
             stream,
-            |raw| {
+            |driver, raw| {
                 // SAFETY: left to the caller.
                 unsafe {
-                    call!(cuMemcpyHtoDAsync_v2(
-                        destination,
-                        source.as_ptr().cast(),
-                        source.len(),
-                        raw
-                    ))
+                    call!(
+                        driver,
+                        cuMemcpyHtoDAsync_v2(
+                            destination,
+                            source.as_ptr().cast(),
+                            source.len(),
+                            raw
+                        )
+                    )
                 }
             },
         )
@@ -95,17 +120,21 @@ impl CudaTracer {
         stream: Stream,
     ) -> Result<()> {
         let bytes = destination.len();
-        self.copy(label.as_ref(), Direction::GpuToCpu, bytes, stream, |raw| {
-            // SAFETY: left to the caller.
-            unsafe {
-                call!(cuMemcpyDtoHAsync_v2(
-                    destination.as_mut_ptr().cast(),
-                    source,
-                    bytes,
-                    raw
-                ))
-            }
-        })
+        self.copy(
+            label.as_ref(),
+            Direction::GpuToCpu,
+            bytes,
+            stream,
+            |driver, raw| {
+                // SAFETY: left to the caller.
+                unsafe {
+                    call!(
+                        driver,
+                        cuMemcpyDtoHAsync_v2(destination.as_mut_ptr().cast(), source, bytes, raw)
+                    )
+                }
+            },
+        )
     }
 
     /// `cuMemcpyDtoDAsync`, as a `gpu_transfer:` span.
@@ -120,10 +149,21 @@ impl CudaTracer {
         bytes: usize,
         stream: Stream,
     ) -> Result<()> {
-        self.copy(label.as_ref(), Direction::GpuToGpu, bytes, stream, |raw| {
-            // SAFETY: left to the caller.
-            unsafe { call!(cuMemcpyDtoDAsync_v2(destination, source, bytes, raw)) }
-        })
+        self.copy(
+            label.as_ref(),
+            Direction::GpuToGpu,
+            bytes,
+            stream,
+            |driver, raw| {
+                // SAFETY: left to the caller.
+                unsafe {
+                    call!(
+                        driver,
+                        cuMemcpyDtoDAsync_v2(destination, source, bytes, raw)
+                    )
+                }
+            },
+        )
     }
 
     /// Blocks until a stream is done, as a `gpu_sync:` span that is timed on the host.
@@ -131,20 +171,24 @@ impl CudaTracer {
     /// # Errors
     /// [`ErrorKind::Device`](crate::ErrorKind::Device) with the driver's message, which may be about any earlier work.
     pub fn synchronize(&self, label: impl AsRef<str>, stream: Stream) -> Result<()> {
-        let (device, engine) = (&self.0.device, &self.0.engine);
-        let _current = device.enter()?;
+        let (device, engine) = (&self.collector().device, &self.collector().engine);
+        let current = device.enter()?;
         let (origin, start_ns) = (engine.origin(), now_ns());
         // SAFETY: the stream is alive, as `Stream::from_raw` requires.
-        let result = unsafe { call!(cuStreamSynchronize(stream.raw())) };
+        let result = unsafe { call!(current.driver, cuStreamSynchronize(stream.raw())) };
+        let end_ns = now_ns();
+        if result.is_ok() {
+            self.collector().note_wait(stream, start_ns..end_ns);
+        }
         if let Some((handle, context)) = origin {
             let mut wait = gpu::Scope {
-                timing: Timing::host(start_ns, now_ns()),
+                timing: Timing::host(start_ns, end_ns),
                 ..Default::default()
             };
             (wait.label, wait.context) = (label.as_ref().to_owned(), Some(context));
             (wait.thread_id, wait.work.kind) = (crate::sys::thread::id(), ScopeKind::Sync);
-            engine.export(&handle, &[wait], "");
-            self.0.wake();
+            engine.export_host(&handle, wait);
+            self.0.collector.wake();
         }
         result
     }
@@ -176,13 +220,13 @@ impl CudaTracer {
     }
 
     pub(super) fn collector(&self) -> &Collector {
-        &self.0
+        &self.0.collector
     }
 
     pub(super) fn hand_in(&self, tree: Tree) {
-        self.0.enlist();
-        self.0.hand_in((now_ns(), tree));
-        self.0.wake();
+        self.0.collector.enlist();
+        self.0.collector.hand_in((now_ns(), tree));
+        self.0.collector.wake();
     }
 
     fn copy(
@@ -191,11 +235,11 @@ impl CudaTracer {
         direction: Direction,
         bytes: usize,
         stream: Stream,
-        enqueue: impl FnOnce(CUstream) -> Result<()>,
+        enqueue: impl FnOnce(&Driver, CUstream) -> Result<()>,
     ) -> Result<()> {
-        let _current = self.collector().device.enter()?;
+        let current = self.collector().device.enter()?;
         let mut scope = self.scope(label, stream);
         scope.set_transfer(direction, bytes as u64);
-        enqueue(stream.raw()).inspect_err(|_| scope.cancel())
+        enqueue(current.driver, stream.raw()).inspect_err(|_| scope.cancel())
     }
 }
