@@ -1,16 +1,25 @@
 //! The one error type of the crate.
 
-use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::{fmt, io};
 
 /// A `Result` whose error is tenzr's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong. The message names the cause; [`kind`](Error::kind) is for code to match on.
+///
+/// If the operating system refused something, [`source`](std::error::Error::source) is its
+/// [`std::io::Error`].
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    source: Option<Arc<Source>>,
 }
+
+/// A source is only ever read, so a panic cannot leave it half changed.
+type Source = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
 
 /// The broad cause of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +51,34 @@ impl Error {
         Self {
             kind,
             message: message.into(),
+            source: None,
         }
+    }
+
+    /// The [`ErrorKind::Io`] error `{failure}: {cause}`, with `cause` as its source.
+    pub(crate) fn io(failure: impl fmt::Display, cause: &io::Error) -> Self {
+        // An `io::Error` cannot be cloned, and a sink keeps its own to report again.
+        let copy = match cause.raw_os_error() {
+            Some(number) => io::Error::from_raw_os_error(number),
+            None => io::Error::new(cause.kind(), cause.to_string()),
+        };
+        Self::new(ErrorKind::Io, format!("{failure}: {cause}")).caused_by(copy)
+    }
+
+    /// Keeps `cause` as the source. The message has to name it too, since most programs print only that.
+    pub(crate) fn caused_by(
+        mut self,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        self.source = Some(Arc::new(AssertUnwindSafe(Box::new(cause))));
+        self
+    }
+
+    /// The same error as `{context}: {message}`, with its kind and its source.
+    #[allow(dead_code)]
+    pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
+        self.message = format!("{context}: {}", self.message);
+        self
     }
 
     /// A bad setting, in the one wording that all of them share.
@@ -69,4 +105,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.source.as_ref()?.0)
+    }
+}

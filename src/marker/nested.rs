@@ -55,7 +55,7 @@ fn push(key: SpanKey, name: &str) -> Option<usize> {
     let handle = Handle::current();
     if let Some(handle) = &handle {
         super::begin(handle, key, handle.spans().current_parent(), name, false);
-        handle.spans().enter(key);
+        handle.spans().enter_range(key);
     }
     forward::push(key, name);
     with_stack(|stack| {

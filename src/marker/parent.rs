@@ -64,7 +64,7 @@ impl Parent {
             handle
                 .spans()
                 .begin(key, None, Class::Span, |it| it.stand_in_for(&context));
-            handle.spans().enter(key);
+            handle.spans().enter_range(key);
             Entered(handle, key)
         });
         work()

@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const MAX_LINKS: usize = 40;
 
@@ -25,10 +25,7 @@ pub(crate) fn replace_and_keep_open(
 }
 
 pub(crate) fn write_error(path: &Path, error: &io::Error) -> Error {
-    Error::new(
-        ErrorKind::Io,
-        format!("cannot write {}: {error}", path.display()),
-    )
+    Error::io(format_args!("cannot write {}", path.display()), error)
 }
 
 /// Where the links from `path` lead, whether or not a file is there yet. `None` if they lead to an
