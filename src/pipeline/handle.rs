@@ -1,6 +1,7 @@
 //! The handle through which everything reaches a pipeline.
 
 use std::any::{Any, TypeId};
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
@@ -113,7 +114,11 @@ impl Handle {
     /// checked that the trace is sampled, and that the end is not before the start.
     #[inline]
     pub(crate) fn emit(&self, span: &SpanRecord) {
-        self.0.spans.emitter.emit(span);
+        let emitter = &self.0.spans.emitter;
+        match span.attributes.cut_to(self.settings().max_value_len) {
+            Cow::Borrowed(_) => emitter.emit(span),
+            Cow::Owned(attributes) => emitter.emit(&span.with_attributes(attributes)),
+        }
     }
 
     /// Emits a span that is over already, signed by this thread, from a record that the thread reuses.
@@ -129,9 +134,7 @@ impl Handle {
         let spare = SPARE.try_with(Cell::take).ok().flatten();
         let mut record = spare.unwrap_or_default();
         record.restart(parent, class);
-        record
-            .attributes
-            .set_limit(self.0.spans.settings.max_attributes);
+        self.spans().apply_limits(&mut record);
         record.head.thread_id = thread::id();
         thread::copy_name(&mut record.thread_name);
         fill(&mut record);

@@ -26,7 +26,8 @@ pub(crate) use accounts::{Account, Budget};
 pub(crate) use command::SinkId;
 pub(crate) use diagnostics::{Diagnostics, Reporter};
 pub use handle::Handle;
-pub(crate) use open::{OpenSpan, PauseScope, SpanKey};
+#[allow(unused_imports)]
+pub(crate) use open::{OpenSpan, OpenSpans, PauseScope, SpanKey};
 pub(crate) use settings::Settings;
 pub(crate) use sink::{MetricSource, Settled, Sink, SinkContext, Source};
 pub(crate) use stats::TOO_LARGE_FOR_QUEUE;

@@ -19,6 +19,8 @@ pub(crate) struct Settings {
     pub max_link_attributes: u32,
     pub max_events: u32,
     pub max_links: u32,
+    /// The most characters that an attribute's text keeps.
+    pub max_value_len: Option<u32>,
     pub propagate_trace: bool,
     pub propagate_baggage: bool,
 }
@@ -36,6 +38,7 @@ impl Default for Settings {
             max_link_attributes: 128,
             max_events: 128,
             max_links: 128,
+            max_value_len: None,
             propagate_trace: true,
             propagate_baggage: true,
         }

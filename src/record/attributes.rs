@@ -1,5 +1,7 @@
 //! A set of attributes, kept encoded, in which each key appears once.
 
+use std::borrow::Cow;
+
 use tracing_core::Metadata;
 
 use super::wire::{self, Fields, SHORT, value as tags};
@@ -33,6 +35,8 @@ pub(crate) struct Attributes {
     count: u32,
     dropped: u32,
     limit: u32,
+    /// The most characters that a text keeps.
+    max_len: u32,
     /// The field of the enclosing message that each attribute is written as.
     tag: u8,
 }
@@ -52,6 +56,7 @@ impl Attributes {
             count: 0,
             dropped: 0,
             limit,
+            max_len: u32::MAX,
             tag,
         }
     }
@@ -70,6 +75,41 @@ impl Attributes {
         self.limit = limit;
     }
 
+    /// Texts that are set from now on keep at most this many characters.
+    #[inline]
+    pub fn set_max_len(&mut self, max_chars: Option<u32>) {
+        self.max_len = max_chars.unwrap_or(u32::MAX);
+    }
+
+    /// The set with no text longer than `max_chars`, for one that was filled without that limit.
+    #[inline]
+    pub fn cut_to(&self, max_chars: Option<u32>) -> Cow<'_, Self> {
+        match max_chars {
+            Some(max) if max < self.max_len && self.bytes.len() > max as usize => self.cut(max),
+            _ => Cow::Borrowed(self),
+        }
+    }
+
+    #[cold]
+    fn cut(&self, max_len: u32) -> Cow<'_, Self> {
+        if !self
+            .view()
+            .iter()
+            .any(|(_, value)| value.may_exceed(max_len))
+        {
+            return Cow::Borrowed(self);
+        }
+        let (mut bytes, mut list) = (Vec::new(), Vec::new());
+        for (key, value) in self.view().iter() {
+            Self::encode(&mut bytes, self.tag, key, value.cut(max_len, &mut list));
+        }
+        Cow::Owned(Self {
+            bytes,
+            max_len,
+            ..*self
+        })
+    }
+
     /// Empties the set and keeps its memory.
     #[inline]
     pub fn clear(&mut self) {
@@ -82,7 +122,11 @@ impl Attributes {
         let (bit, value) = (key_bit(key), value.into());
         // With room checked here too, the usual way makes no call and saves no register.
         let has_room = self.bytes.capacity() - self.bytes.len() >= WINDOW;
-        if self.key_bits & bit != 0 || self.count >= self.limit || !has_room {
+        if self.key_bits & bit != 0
+            || self.count >= self.limit
+            || !has_room
+            || value.may_exceed(self.max_len)
+        {
             return self.set_carefully(key, value);
         }
         self.key_bits |= bit;
@@ -100,7 +144,13 @@ impl Attributes {
         }
         self.key_bits |= key_bit(key);
         self.count += 1;
-        Self::encode(&mut self.bytes, self.tag, key, value);
+        let list = &mut Vec::new();
+        Self::encode(
+            &mut self.bytes,
+            self.tag,
+            key,
+            value.cut(self.max_len, list),
+        );
         self.bytes.reserve(WINDOW);
     }
 

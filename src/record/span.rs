@@ -181,6 +181,19 @@ impl SpanRecord {
         }
     }
 
+    /// A copy that has other attributes.
+    pub fn with_attributes(&self, attributes: Attributes) -> Self {
+        Self {
+            attributes,
+            name: self.name.clone(),
+            thread_name: self.thread_name.clone(),
+            status_message: self.status_message.clone(),
+            carried: self.carried.clone(),
+            extras: self.extras.clone(),
+            ..*self
+        }
+    }
+
     pub fn set_status(&mut self, code: StatusCode, message: &str) {
         self.head.status = code;
         message.clone_into(&mut self.status_message);

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::wire::{self, Fields, value as tags};
+use crate::sys::text::truncated;
 
 /// The value of an attribute: an integer, a float, a `bool` or text. Make one with `into()`.
 ///
@@ -96,6 +97,31 @@ impl From<u64> for ValueRef<'_> {
 }
 
 impl<'a> ValueRef<'a> {
+    /// Whether it may hold a text of more than `max_chars`. A character takes at least one byte.
+    #[inline(always)]
+    pub(super) fn may_exceed(self, max_chars: u32) -> bool {
+        match self {
+            Self::Text(text) => text.len() > max_chars as usize,
+            Self::List(list) => list.0.0.len() > max_chars as usize,
+            _ => false,
+        }
+    }
+
+    /// Cuts each text to `max_chars`. A list is encoded again, in `buffer`.
+    pub(super) fn cut(self, max_chars: u32, buffer: &'a mut Vec<u8>) -> Self {
+        let cut_text = |value| match value {
+            Self::Text(text) => Self::Text(truncated(text, max_chars as usize)),
+            other => other,
+        };
+        match self {
+            _ if !self.may_exceed(max_chars) => self,
+            Self::List(list) => {
+                Self::List(TextList::encode_values(list.values().map(cut_text), buffer))
+            }
+            other => cut_text(other),
+        }
+    }
+
     /// The size of the encoded `AnyValue`.
     #[inline(always)]
     pub(super) fn encoded_len(self) -> usize {
@@ -173,27 +199,50 @@ impl fmt::Display for ValueRef<'_> {
             Self::Float(float) => float.fmt(f),
             Self::Bool(flag) => flag.fmt(f),
             Self::Text(text) => text.fmt(f),
-            Self::List(list) => f.debug_list().entries(list.items()).finish(),
+            Self::List(list) => {
+                let mut items = f.debug_list();
+                for item in list.values() {
+                    match item {
+                        Self::Text(text) => items.entry(&text),
+                        other => items.entry(&format_args!("{other}")),
+                    };
+                }
+                items.finish()
+            }
         }
     }
 }
 
-/// An encoded list of strings.
+/// An encoded list: of texts, unless it came from OpenTelemetry's types.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct TextList<'a>(Fields<'a>);
 
 impl<'a> TextList<'a> {
     /// Encodes `items` into `buffer`, which the list then borrows.
     pub fn encode(items: &[impl AsRef<str>], buffer: &'a mut Vec<u8>) -> Self {
+        let texts = items.iter().map(|item| ValueRef::Text(item.as_ref()));
+        Self::encode_values(texts, buffer)
+    }
+
+    /// As [`encode`](Self::encode), for values of any kind.
+    pub fn encode_values<'v>(
+        items: impl IntoIterator<Item = ValueRef<'v>>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Self {
         buffer.clear();
         for item in items {
-            let item = ValueRef::Text(item.as_ref());
             wire::put_header(buffer, tags::ITEM, item.encoded_len());
             item.encode(buffer);
         }
         Self(Fields(buffer))
     }
 
+    pub fn values(self) -> impl Iterator<Item = ValueRef<'a>> {
+        self.0.filter_map(|item| ValueRef::decode(item.bytes))
+    }
+
+    /// The items of a list of texts.
+    #[allow(dead_code, reason = "only features read it")]
     pub fn items(self) -> impl Iterator<Item = &'a str> {
         self.0
             .filter_map(|item| Fields(item.bytes).next())

@@ -1,6 +1,7 @@
 //! The few protobuf primitives that records are written and read with, and OTLP's field tags.
 //!
-//! The reader only ever sees bytes that this crate wrote. It stops at anything else.
+//! The reader checks every length, and stops at the first field that is cut short or malformed. It
+//! names a field by the first byte of its tag, so it tells apart only those numbered below 16.
 
 pub(crate) const VARINT: u8 = 0;
 pub(crate) const FIXED64: u8 = 1;

@@ -28,14 +28,11 @@ impl Blocked {
         // SAFETY: zeroes are a valid `sigset_t`, and each pointer is to one of these two.
         unsafe {
             let (mut blocked, mut earlier) = (mem::zeroed(), mem::zeroed());
-            // Miri has no signals.
-            if !cfg!(miri) {
-                libc::sigfillset(&mut blocked);
-                for fault in FAULTS {
-                    libc::sigdelset(&mut blocked, fault);
-                }
-                libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut earlier);
+            libc::sigfillset(&mut blocked);
+            for fault in FAULTS {
+                libc::sigdelset(&mut blocked, fault);
             }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut earlier);
             Self { earlier }
         }
     }
@@ -43,10 +40,8 @@ impl Blocked {
 
 impl Drop for Blocked {
     fn drop(&mut self) {
-        if !cfg!(miri) {
-            // SAFETY: `earlier` is the mask that this thread had.
-            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.earlier, ptr::null_mut()) };
-        }
+        // SAFETY: `earlier` is the mask that this thread had.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.earlier, ptr::null_mut()) };
     }
 }
 

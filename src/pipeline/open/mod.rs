@@ -36,6 +36,8 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct OpenSpans {
     pub(super) emitter: Emitter,
     pub(super) settings: Settings,
+    #[allow(dead_code)]
+    neighbours: parent::Neighbours,
     table: Table,
     pauses: Pauses,
     /// The subscriber that the layer is part of, once that is known.
@@ -47,6 +49,7 @@ impl OpenSpans {
         Self {
             emitter,
             settings,
+            neighbours: Default::default(),
             table: Table::new(),
             pauses: Pauses::default(),
             subscriber: OnceLock::new(),
@@ -147,9 +150,7 @@ impl OpenSpans {
         } else {
             let parent = self.or_new_trace(parent);
             span.record.restart(&parent, class);
-            span.record
-                .attributes
-                .set_limit(self.settings.max_attributes);
+            self.apply_limits(&mut span.record);
             // Even an unsampled span needs these: a remote parent may yet overturn the decision.
             span.record.head.thread_id =
                 thread::id_and_name(&mut span.record.thread_name, &mut span.thread_stamp);
@@ -161,6 +162,12 @@ impl OpenSpans {
         }
         fill(span);
         slot.occupy(key, span);
+    }
+
+    #[inline(always)]
+    pub(super) fn apply_limits(&self, span: &mut SpanRecord) {
+        span.attributes.set_limit(self.settings.max_attributes);
+        span.attributes.set_max_len(self.settings.max_value_len);
     }
 
     /// Makes the span this thread's current one.
@@ -272,7 +279,7 @@ impl OpenSpans {
         attributes: &Attributes,
     ) {
         if span.event_count() < self.settings.max_events {
-            span.push_event(time_ns, name, attributes);
+            span.push_event(time_ns, name, &attributes.cut_to(self.settings.max_value_len));
         } else {
             span.head.dropped_events = span.head.dropped_events.saturating_add(1);
         }
@@ -286,7 +293,7 @@ impl OpenSpans {
         attributes: &Attributes,
     ) {
         if to.span_id != SpanId::NONE && span.link_count() < self.settings.max_links {
-            span.push_link(to, attributes);
+            span.push_link(to, &attributes.cut_to(self.settings.max_value_len));
         } else {
             span.head.dropped_links = span.head.dropped_links.saturating_add(1);
         }
