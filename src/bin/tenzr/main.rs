@@ -1,8 +1,9 @@
-//! The `tenzr` command: reports on, compares, converts and sends trace files.
+//! The `tenzr` command: traces a Vulkan program, and reports on, compares, converts and sends trace files.
 
 mod files;
 mod hardware;
 mod input;
+mod run;
 mod send;
 
 use std::process::ExitCode;
@@ -27,6 +28,8 @@ const EXIT_CODES: &str = "Exit codes: 0 for success, 1 if diff finds a regressio
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a Vulkan program, and time its dispatches, render passes and copies
+    Run(run::Args),
     /// Show where the time went, and what to do about it
     Report(files::Report),
     /// Compare two runs, overall and kernel by kernel
@@ -41,6 +44,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Run(args) => args.run(),
         Command::Report(args) => args.run(),
         Command::Diff(args) => args.run(),
         Command::Convert(args) => args.run(),

@@ -7,6 +7,7 @@ use std::ffi::CStr;
 
 /// Names the folder that holds the layer and the command's socket.
 pub const FOLDER_VARIABLE: &str = "TENZR_RUN_FOLDER";
+/// The layer's file in that folder.
 pub const LIBRARY: &str = "libtenzr_vulkan.so";
 
 /// Takes a callback that is cheap enough to ask for every command.

@@ -1,9 +1,20 @@
-//! The two ends of `tenzr run` that are not in its Vulkan layer. Only the command and the Python
-//! module use this, and it can change in any release.
+//! The two ends of `tenzr run` that are not in its Vulkan layer, which is in `integrations/vulkan`.
+//! Only the command and the Python module use this, and it can change in any release.
 
 #[allow(dead_code, reason = "the layer is only built for Linux")]
 mod abi;
 mod parent;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod receiver;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+#[allow(dead_code, reason = "the layer uses the rest")]
+mod wire;
 
 pub(crate) use parent::offer_current_span;
 pub use parent::offer_traceparent;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub use {
+    abi::{FOLDER_VARIABLE, LIBRARY},
+    receiver::Receiver,
+    wire::GRANULARITY_VARIABLE,
+};

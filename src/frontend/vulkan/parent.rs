@@ -40,13 +40,17 @@ fn answer(context: Option<SpanContext>) -> Answer {
         trace_id: [(context.trace_id.0 >> 64) as u64, context.trace_id.0 as u64],
         span_id: context.span_id.0,
         flags: context.flags,
-        times_itself: 0,
+        times_itself: crate::gpu::times_vulkan_in_process().into(),
     }
 }
 
 /// The layer cannot look a symbol up in a Rust executable, so the program loads the layer. The
 /// Vulkan loader later gets the same copy.
-#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+#[cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static")
+))]
 fn register(symbol: &CStr, ask: Ask) {
     use std::os::unix::ffi::OsStringExt;
 
@@ -75,5 +79,9 @@ fn register(symbol: &CStr, ask: Ask) {
     }
 }
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static"))))]
+#[cfg(not(all(
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static")
+)))]
 fn register(_symbol: &CStr, _ask: Ask) {}

@@ -1,0 +1,57 @@
+//! Compiles the Vulkan layer that the `tenzr` command carries. Other builds have nothing to do.
+//!
+//! `cargo install` installs no libraries, and `cargo package` leaves nested packages out. So the
+//! layer has no manifest and no dependencies, and one call to rustc builds it.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+const SOURCES: [&str; 3] = [
+    "integrations/vulkan",
+    "src/frontend/vulkan/abi.rs",
+    "src/frontend/vulkan/wire.rs",
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    let variable = |name| env::var(name).unwrap_or_default();
+    if env::var_os("CARGO_FEATURE_CLI").is_none() || variable("CARGO_CFG_TARGET_OS") != "linux" {
+        return;
+    }
+    for source in SOURCES {
+        println!("cargo::rerun-if-changed={source}");
+    }
+    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let library = folder.join("libtenzr_vulkan.so");
+    // An empty library makes `tenzr run` say that this build has none.
+    std::fs::write(&library, []).expect("OUT_DIR can be written to");
+    if variable("CARGO_CFG_TARGET_ENV") != "gnu"
+        || variable("CARGO_CFG_TARGET_POINTER_WIDTH") != "64"
+    {
+        return;
+    }
+
+    let mut rustc = Command::new(env::var_os("RUSTC").expect("cargo sets RUSTC"));
+    rustc.args([
+        "integrations/vulkan/lib.rs",
+        "--target",
+        &variable("TARGET"),
+    ]);
+    rustc.args(["--crate-name=tenzr_vulkan", "--crate-type=cdylib"]);
+    rustc.args(["--edition=2024", "--cap-lints=allow"]);
+    rustc.args(["-Copt-level=2", "-Cstrip=debuginfo"]);
+    // The loader unloads layers with the instance, and the exit handler has to outlive that.
+    rustc.arg("-Clink-arg=-Wl,-z,nodelete");
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    let output = rustc.arg("-o").arg(&library).output().expect("rustc runs");
+    if !output.status.success() {
+        // `cargo check` for another target needs no linker, and must not start to.
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(variable("TARGET") != variable("HOST"), "{errors}");
+        std::fs::write(&library, []).expect("OUT_DIR can be written to");
+        println!("cargo::warning=`tenzr run` is left out: its layer did not build for this target");
+    }
+}

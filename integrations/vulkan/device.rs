@@ -1,0 +1,162 @@
+//! What the layer knows of each device, found by the loader's dispatch key.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Once, RwLock};
+
+use crate::hooks::Next;
+use crate::hooks::memory::Buffers;
+use crate::hooks::names::Names;
+use crate::queue::Queue;
+use crate::recording::{CommandBuffer, CommandPool};
+use crate::reporter::Reporter;
+use crate::storage::Storage;
+use crate::sys::{self, lock, read, write};
+use crate::vk::{self, Handle, Object};
+use crate::wire::{GRANULARITY_VARIABLE, Granularity, Untimed};
+
+static DEVICES: RwLock<Vec<(usize, Arc<Device>)>> = RwLock::new(Vec::new());
+/// The process that made the latest device.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+pub struct Hardware {
+    pub name: Arc<str>,
+    pub period_ns: f32,
+    pub families: Vec<Family>,
+    /// The property flags of each memory type.
+    pub memory_types: Vec<u32>,
+    pub is_group: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Family {
+    /// Zero if its work cannot be timed.
+    pub valid_bits: u32,
+    /// How many of its queues the device has.
+    pub queues: u32,
+}
+
+pub struct Device {
+    pub handle: Handle,
+    pub get_proc_addr: vk::GetProcAddr,
+    /// Where the program's calls go on to.
+    pub next: Next,
+    /// For the layer's own calls.
+    pub vk: vk::DeviceFunctions,
+    pub hardware: Hardware,
+    pub granularity: Granularity,
+    pub storage: Storage,
+    pub reporter: Arc<Reporter>,
+    pub names: RwLock<Names>,
+    pub buffers: Mutex<Buffers>,
+    pub command_pools: Mutex<HashMap<Object, (CommandPool, HashSet<Handle>)>>,
+    pub command_buffers: RwLock<HashMap<Handle, Arc<Mutex<CommandBuffer>>>>,
+    pub queues: RwLock<HashMap<Handle, Arc<Mutex<Queue>>>>,
+    process: u32,
+}
+
+/// What a handle shares with its instance or device, and with no other.
+///
+/// # Safety
+///
+/// The handle is null or alive.
+pub unsafe fn dispatch_key(handle: Handle) -> Option<usize> {
+    // SAFETY: the loader keeps a pointer at the start of every dispatchable object.
+    unsafe { (handle as *const usize).as_ref().copied() }
+}
+
+impl Device {
+    /// # Safety
+    ///
+    /// The device has just been made, and the functions are its own.
+    pub unsafe fn add(
+        handle: Handle,
+        get_proc_addr: vk::GetProcAddr,
+        next: Next,
+        functions: vk::DeviceFunctions,
+        hardware: Hardware,
+        calibrate: Option<vk::GetCalibratedTimestamps>,
+    ) {
+        let granularity = std::env::var(GRANULARITY_VARIABLE).unwrap_or_default();
+        let device = Self {
+            handle,
+            get_proc_addr,
+            next,
+            vk: functions,
+            granularity: Granularity::named(&granularity).unwrap_or(Granularity::Dispatch),
+            storage: Storage::new(&hardware),
+            reporter: Reporter::start(handle, &hardware, calibrate),
+            hardware,
+            names: RwLock::default(),
+            buffers: Mutex::default(),
+            command_pools: Mutex::default(),
+            command_buffers: RwLock::default(),
+            queues: RwLock::default(),
+            process: std::process::id(),
+        };
+        OWNER.store(device.process, Relaxed);
+        // SAFETY: the device is alive.
+        if let Some(key) = unsafe { dispatch_key(handle) } {
+            write(&DEVICES).push((key, Arc::new(device)));
+        }
+        static AT_EXIT: Once = Once::new();
+        AT_EXIT.call_once(|| _ = sys::atexit(at_exit));
+    }
+
+    /// # Safety
+    ///
+    /// The handle is null, or a device, a queue or a command buffer that is alive.
+    pub unsafe fn of(handle: Handle) -> Option<Arc<Self>> {
+        // SAFETY: as the caller has promised.
+        let wanted = unsafe { dispatch_key(handle) }?;
+        let devices = read(&DEVICES);
+        let (_, device) = devices.iter().rfind(|(key, _)| *key == wanted)?;
+        Some(device.clone())
+    }
+
+    /// Reports what has finished, and destroys all that the layer made.
+    ///
+    /// # Safety
+    ///
+    /// The program is destroying the device, so its work is done and no other thread uses it.
+    pub unsafe fn remove(&self) {
+        write(&DEVICES).retain(|(_, device)| device.handle != self.handle);
+        self.reporter.close();
+        // SAFETY: as the caller has promised. The reporter reads no more of the storage.
+        unsafe {
+            for (_, queue) in std::mem::take(&mut *write(&self.queues)) {
+                lock(&queue).destroy(self);
+            }
+            self.storage.destroy(self);
+        }
+    }
+
+    pub fn family(&self, index: u32) -> Family {
+        let family = self.hardware.families.get(index as usize);
+        family.copied().unwrap_or_default()
+    }
+
+    /// Why no work of this family can be timed, if that is so.
+    pub fn obstacle(&self, family: u32) -> Option<Untimed> {
+        match self.family(family).valid_bits {
+            0 => Some(Untimed::Queue),
+            _ => self.hardware.is_group.then_some(Untimed::DeviceGroup),
+        }
+    }
+
+    pub fn command_buffer(&self, handle: Handle) -> Option<Arc<Mutex<CommandBuffer>>> {
+        read(&self.command_buffers).get(&handle).cloned()
+    }
+}
+
+/// Many programs never destroy their device. A forked child leaves its parent's alone.
+extern "C" fn at_exit() {
+    let process = std::process::id();
+    if OWNER.load(Relaxed) == process {
+        let devices = read(&DEVICES).clone();
+        let own = devices
+            .iter()
+            .filter(|(_, device)| device.process == process);
+        own.for_each(|(_, device)| device.reporter.close());
+    }
+}

@@ -1,0 +1,179 @@
+//! Submits, and the calls through which a program learns that they are done.
+
+use crate::device::Device;
+use crate::parent;
+use crate::sys::{lock, now_ns, read};
+use crate::vk::{self, Handle, Object, Opaque, Status};
+use crate::wire::Untimed;
+
+/// `VkSubmitInfo` or `VkSubmitInfo2`. The methods need it to be part of a valid submit.
+trait SubmitInfo: Copy {
+    type Entry: Copy;
+
+    fn entry(commands: Handle) -> Self::Entry;
+    fn command_buffer(entry: &Self::Entry) -> Handle;
+    unsafe fn entries(&self) -> &[Self::Entry];
+    fn set_entries(&mut self, entries: &[Self::Entry]);
+    /// Whether it has a list with a device mask for each command buffer.
+    unsafe fn has_device_masks(&self) -> bool;
+}
+
+impl SubmitInfo for vk::SubmitInfo {
+    type Entry = Handle;
+
+    fn entry(commands: Handle) -> Handle {
+        commands
+    }
+
+    fn command_buffer(entry: &Handle) -> Handle {
+        *entry
+    }
+
+    unsafe fn entries(&self) -> &[Handle] {
+        // SAFETY: as the caller has promised.
+        unsafe { vk::slice(self.p_command_buffers, self.command_buffer_count) }
+    }
+
+    fn set_entries(&mut self, entries: &[Handle]) {
+        self.command_buffer_count = entries.len() as u32;
+        self.p_command_buffers = entries.as_ptr();
+    }
+
+    unsafe fn has_device_masks(&self) -> bool {
+        // SAFETY: as the caller has promised.
+        let masks = unsafe { vk::find_in_chain::<()>(self.p_next, vk::DEVICE_GROUP_SUBMIT_INFO) };
+        masks.count() != 0
+    }
+}
+
+impl SubmitInfo for vk::SubmitInfo2 {
+    type Entry = vk::CommandBufferSubmitInfo;
+
+    fn entry(command_buffer: Handle) -> Self::Entry {
+        Self::Entry {
+            s_type: vk::COMMAND_BUFFER_SUBMIT_INFO,
+            command_buffer,
+            ..Default::default()
+        }
+    }
+
+    fn command_buffer(entry: &Self::Entry) -> Handle {
+        entry.command_buffer
+    }
+
+    unsafe fn entries(&self) -> &[Self::Entry] {
+        // SAFETY: as the caller has promised.
+        unsafe { vk::slice(self.p_command_buffer_infos, self.command_buffer_info_count) }
+    }
+
+    fn set_entries(&mut self, entries: &[Self::Entry]) {
+        self.command_buffer_info_count = entries.len() as u32;
+        self.p_command_buffer_infos = entries.as_ptr();
+    }
+
+    unsafe fn has_device_masks(&self) -> bool {
+        false
+    }
+}
+
+/// Needs this thread to be in a submit of `infos`, which `call` passes on.
+unsafe fn submit<Info: SubmitInfo>(
+    device: &Device,
+    queue: Handle,
+    infos: &[Info],
+    call: impl FnOnce(*const Info) -> Status,
+) -> Status {
+    let queue = read(&device.queues).get(&queue).cloned();
+    let Some(queue) = queue.filter(|_| device.reporter.is_open() && !infos.is_empty()) else {
+        return call(infos.as_ptr());
+    };
+    let parent = parent::when_submitting();
+    let mut queue = lock(&queue);
+    let mut changed = infos.to_vec();
+    let (mut batches, mut added, mut lists) = (Vec::new(), Vec::new(), Vec::new());
+    for info in &mut changed {
+        // SAFETY: as the caller has promised.
+        let (entries, has_masks) = unsafe { (info.entries(), info.has_device_masks()) };
+        let recordings: Vec<_> = (entries.iter())
+            .filter_map(|entry| device.command_buffer(Info::command_buffer(entry)))
+            .filter_map(|state| lock(&state).finished.clone())
+            .collect();
+        let obstacle = has_masks.then_some(Untimed::DeviceGroup);
+        // SAFETY: as the caller has promised.
+        let (batch, additions) = unsafe { queue.prepare(device, &recordings, parent, obstacle) };
+        batches.push((batch, additions.as_ref().map(|own| own.readback.clone())));
+        if let Some(additions) = additions {
+            let list: Vec<_> = (additions.before.map(Info::entry).into_iter())
+                .chain(entries.iter().copied())
+                .chain([Info::entry(additions.after)])
+                .collect();
+            info.set_entries(&list);
+            lists.push(list);
+            added.push(additions);
+        }
+    }
+
+    let submitted_ns = now_ns();
+    let status = call(changed.as_ptr());
+    drop(lists);
+    // SAFETY: as the caller has promised.
+    unsafe { queue.keep(device, added.into_iter()) };
+    if status == vk::SUCCESS {
+        for (batch, _) in &mut batches {
+            batch.submitted_ns = submitted_ns;
+        }
+        device.reporter.submitted(batches.into_iter());
+        return status;
+    }
+    observed(device, status)
+}
+
+fn observed(device: &Device, status: Status) -> Status {
+    device.reporter.observe(status);
+    status
+}
+
+hooks! { submit:
+    [vkQueueSubmit](
+        device, next; queue, count: u32, infos: *const vk::SubmitInfo, fence: Object
+    ) -> Status {
+        submit(device, queue, vk::slice(infos, count), |infos| next(queue, count, infos, fence))
+    }
+
+    [vkQueueSubmit2, vkQueueSubmit2KHR](
+        device, next; queue, count: u32, infos: *const vk::SubmitInfo2, fence: Object
+    ) -> Status {
+        submit(device, queue, vk::slice(infos, count), |infos| next(queue, count, infos, fence))
+    }
+
+    [vkQueuePresentKHR](device, next; queue, info: Opaque) -> Status {
+        device.reporter.presented();
+        observed(device, next(queue, info))
+    }
+
+    [vkQueueWaitIdle, vkDeviceWaitIdle](device, next; handle) -> Status {
+        observed(device, next(handle))
+    }
+
+    [vkWaitForFences](
+        device, next; handle, count: u32, fences: Opaque, all: u32, timeout_ns: u64
+    ) -> Status {
+        observed(device, next(handle, count, fences, all, timeout_ns))
+    }
+
+    [vkGetFenceStatus](device, next; handle, fence: Object) -> Status {
+        observed(device, next(handle, fence))
+    }
+
+    [vkWaitSemaphores, vkWaitSemaphoresKHR](
+        device, next; handle, info: Opaque, timeout_ns: u64
+    ) -> Status {
+        observed(device, next(handle, info, timeout_ns))
+    }
+
+    [vkGetSemaphoreCounterValue, vkGetSemaphoreCounterValueKHR](
+        device, next; handle, semaphore: Object, value: *mut u64
+    ) -> Status {
+        observed(device, next(handle, semaphore, value))
+    }
+}

@@ -1,0 +1,44 @@
+//! The Vulkan layer of `tenzr run`. It puts timestamps around a program's work, and sends them raw
+//! to the command, which does everything else.
+//!
+//! 1. `hooks::commands` adds timestamps to a command buffer, and notes its events (`recording`).
+//! 2. `hooks::submit` appends a command buffer to each batch, which copies the timestamps to mapped
+//!    memory and then sets a marker there (`queue`).
+//! 3. The program's next wait, or else the device's thread, sees the marker and sends them
+//!    (`reporter`).
+//!
+//! Locks are taken in this order: a queue, a command buffer, then any one of the others. Only a
+//! queue's lock is held while the program's own call runs, and none during its callback (`parent`).
+//!
+//! `build.rs` compiles this with rustc alone, so it can have no dependency. A panic would abort the
+//! program, so nothing here may index, unwrap or panic.
+#![cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#![allow(non_snake_case, reason = "Vulkan's functions keep their names")]
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::indexing_slicing,
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic
+    )
+)]
+
+#[allow(dead_code, reason = "the program's end uses the rest")]
+#[path = "../../src/frontend/vulkan/abi.rs"]
+mod abi;
+#[allow(dead_code, reason = "the command's end uses the rest")]
+#[path = "../../src/frontend/vulkan/wire.rs"]
+mod wire;
+
+mod device;
+mod hooks;
+mod link;
+mod loader;
+mod parent;
+mod queue;
+mod recording;
+mod reporter;
+mod storage;
+mod sys;
+mod vk;

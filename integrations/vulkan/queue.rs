@@ -1,0 +1,364 @@
+//! One of the program's queues: the command buffers that the layer adds to its batches.
+//!
+//! The copy of the timestamps is part of the program's own batch, so it has run before the program
+//! can submit or reset those command buffers again. `vkGetQueryPoolResults` has no such order, and
+//! returns the wrong run's times for a buffer that is submitted repeatedly.
+
+use std::collections::{HashSet, VecDeque};
+use std::ptr::null;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::abi::Answer;
+use crate::device::{Device, dispatch_key};
+use crate::recording::{Item, Recording};
+use crate::reporter::Readback;
+use crate::storage::Page;
+use crate::sys;
+use crate::vk::{self, Handle, Object, check};
+use crate::wire::{Batch, Event, Kind, Stamps, Untimed, Work};
+
+/// A fence takes a submit of its own, so one serves this many batches.
+const BATCHES_PER_FENCE: usize = 16;
+const DESTROY_WAIT_NS: u64 = 5_000_000_000;
+
+/// What the layer adds to one batch.
+pub struct Additions {
+    pub before: Option<Handle>,
+    pub after: Handle,
+    pub readback: Arc<Readback>,
+}
+
+pub struct Queue {
+    handle: Handle,
+    family: u32,
+    /// Its number among the device's queues.
+    number: u32,
+    pool: Object,
+    spare: Vec<Handle>,
+    /// Submitted since the latest fence.
+    unfenced: Vec<Additions>,
+    fenced: VecDeque<(Object, Vec<Additions>)>,
+}
+
+/// The unsafe methods need the program to have given the queue to this thread, as in a submit.
+impl Queue {
+    pub fn new(handle: Handle, family: u32, number: u32) -> Self {
+        Self {
+            handle,
+            family,
+            number,
+            pool: 0,
+            spare: Vec::new(),
+            unfenced: Vec::new(),
+            fenced: VecDeque::new(),
+        }
+    }
+
+    /// Lists a batch's events, and records what is needed to time them. `obstacle` is a reason why
+    /// nothing can be added to the batch.
+    pub unsafe fn prepare(
+        &mut self,
+        device: &Device,
+        recordings: &[Arc<Recording>],
+        parent: Answer,
+        obstacle: Option<Untimed>,
+    ) -> (Batch, Option<Additions>) {
+        let mut listing = Listing {
+            parent,
+            ..Listing::default()
+        };
+        recordings.iter().rev().for_each(|each| listing.add(each));
+        listing.events.reverse();
+        let Listing {
+            mut events, timed, ..
+        } = listing;
+
+        let is_whole = work_in(&mut events).any(|work| work.stamps == Stamps::WholeBatch);
+        let is_wanted = (is_whole || !timed.is_empty()) && obstacle.is_none();
+        // SAFETY: as the caller has promised.
+        let additions = is_wanted.then(|| unsafe { self.record(device, timed, is_whole) });
+        let additions = additions.flatten();
+        if additions.is_none() {
+            let cause = obstacle.unwrap_or(Untimed::Resources);
+            work_in(&mut events)
+                .filter(|work| !matches!(work.stamps, Stamps::Missing { .. }))
+                .for_each(|work| work.stamps = Stamps::Missing { cause });
+        }
+        let batch = Batch {
+            id: None,
+            queue: self.number,
+            valid_bits: device.family(self.family).valid_bits,
+            submitted_ns: 0,
+            events,
+        };
+        (batch, additions)
+    }
+
+    unsafe fn record(
+        &mut self,
+        device: &Device,
+        recordings: Vec<Arc<Recording>>,
+        is_whole: bool,
+    ) -> Option<Additions> {
+        let (mut before, mut after) = (None, None);
+        // SAFETY: the command buffers are this queue's own, and are not pending.
+        let record = || unsafe {
+            let mut recordings = recordings;
+            let commands = *after.insert(self.begin(device)?);
+            if is_whole {
+                let (first, mut whole) =
+                    (*before.insert(self.begin(device)?), Recording::default());
+                whole.stamp(device, first)?;
+                check((device.vk.vkEndCommandBuffer)(first))?;
+                whole.stamp(device, commands)?;
+                recordings = vec![Arc::new(whole)];
+            }
+            let readback = copy_results(device, self.family, commands, recordings)?;
+            check((device.vk.vkEndCommandBuffer)(commands))?;
+            Some(Additions {
+                before,
+                after: commands,
+                readback: Arc::new(readback),
+            })
+        };
+        let additions = record();
+        if additions.is_none() {
+            for commands in before.into_iter().chain(after) {
+                // SAFETY: as above. It may be half recorded, so it cannot simply begin again.
+                unsafe { (device.vk.vkResetCommandBuffer)(commands, 0) };
+                self.spare.push(commands);
+            }
+        }
+        additions
+    }
+
+    unsafe fn begin(&mut self, device: &Device) -> Option<Handle> {
+        let info = vk::CommandBufferBeginInfo {
+            s_type: vk::COMMAND_BUFFER_BEGIN_INFO,
+            flags: vk::ONE_TIME_SUBMIT,
+            ..Default::default()
+        };
+        // SAFETY: the pool is this queue's own, and a spare buffer's fence has been seen.
+        unsafe {
+            let commands = self.spare.pop().or_else(|| self.allocate(device))?;
+            check((device.vk.vkBeginCommandBuffer)(commands, &info))?;
+            Some(commands)
+        }
+    }
+
+    unsafe fn allocate(&mut self, device: &Device) -> Option<Handle> {
+        let (functions, mut pool, mut commands) = (&device.vk, self.pool, 0);
+        // SAFETY: the device is alive, and the pool is this queue's own.
+        unsafe {
+            if pool == 0 {
+                let info = vk::CommandPoolCreateInfo {
+                    s_type: vk::COMMAND_POOL_CREATE_INFO,
+                    flags: vk::POOL_RESET_COMMAND_BUFFER,
+                    queue_family_index: self.family,
+                    ..Default::default()
+                };
+                check((functions.vkCreateCommandPool)(
+                    device.handle,
+                    &info,
+                    null(),
+                    &mut pool,
+                ))?;
+                self.pool = pool;
+            }
+            let info = vk::CommandBufferAllocateInfo {
+                s_type: vk::COMMAND_BUFFER_ALLOCATE_INFO,
+                command_pool: pool,
+                command_buffer_count: 1,
+                ..Default::default()
+            };
+            check((functions.vkAllocateCommandBuffers)(
+                device.handle,
+                &info,
+                &mut commands,
+            ))?;
+            // The loader does this for the program's buffers. Layers below find their device by it.
+            (commands as *mut usize).write(dispatch_key(device.handle)?);
+        }
+        Some(commands)
+    }
+
+    /// Holds what has been submitted until a fence shows that it can be used again.
+    pub unsafe fn keep(&mut self, device: &Device, additions: impl Iterator<Item = Additions>) {
+        let functions = &device.vk;
+        // SAFETY: as the caller has promised. The fences are this queue's own.
+        unsafe {
+            while let Some((fence, done)) = self.fenced.pop_front_if(|(fence, _)| {
+                (functions.vkGetFenceStatus)(device.handle, *fence) == vk::SUCCESS
+            }) {
+                (functions.vkDestroyFence)(device.handle, fence, null());
+                for Additions { before, after, .. } in done {
+                    self.spare.extend(before.into_iter().chain([after]));
+                }
+            }
+            self.unfenced.extend(additions);
+            if self.unfenced.len() < BATCHES_PER_FENCE {
+                return;
+            }
+            let info = vk::FenceCreateInfo {
+                s_type: vk::FENCE_CREATE_INFO,
+                ..Default::default()
+            };
+            let mut fence = 0;
+            if (functions.vkCreateFence)(device.handle, &info, null(), &mut fence) != vk::SUCCESS {
+                return;
+            }
+            match (functions.vkQueueSubmit)(self.handle, 0, null(), fence) {
+                vk::SUCCESS => (self.fenced).push_back((fence, std::mem::take(&mut self.unfenced))),
+                _ => (functions.vkDestroyFence)(device.handle, fence, null()),
+            }
+        }
+    }
+
+    pub unsafe fn destroy(&mut self, device: &Device) {
+        let functions = &device.vk;
+        // SAFETY: the program's batches are done. Only the layer's empty submits may not be.
+        unsafe {
+            for (fence, _) in self.fenced.drain(..).rev() {
+                (functions.vkWaitForFences)(device.handle, 1, &fence, 1, DESTROY_WAIT_NS);
+                (functions.vkDestroyFence)(device.handle, fence, null());
+            }
+            (functions.vkDestroyCommandPool)(device.handle, self.pool, null());
+        }
+    }
+}
+
+/// Records the copy of every timestamp to pages, and then of the marker to the first page.
+unsafe fn copy_results(
+    device: &Device,
+    family: u32,
+    commands: Handle,
+    recordings: Vec<Arc<Recording>>,
+) -> Option<Readback> {
+    let functions = &device.vk;
+    // SAFETY: `commands` is being recorded by this thread, and the pages are leased. The copies can
+    // wait, because the batch writes every query that they name.
+    unsafe {
+        let mut pages = Vec::new();
+        for (chunk, count) in recordings.iter().flat_map(|each| each.chunks()) {
+            let lease = device.storage.page(device, family)?;
+            let (Page { buffer, offset, .. }, how) = (lease.item, vk::RESULT_64 | vk::RESULT_WAIT);
+            let copy = functions.vkCmdCopyQueryPoolResults;
+            copy(
+                commands,
+                chunk.pool,
+                chunk.first,
+                count,
+                buffer,
+                offset,
+                8,
+                how,
+            );
+            pages.push((lease, count));
+        }
+        let after_writes = |stages, dst_access_mask| {
+            let barrier = vk::MemoryBarrier {
+                s_type: vk::MEMORY_BARRIER,
+                p_next: null(),
+                src_access_mask: vk::ACCESS_TRANSFER_WRITE,
+                dst_access_mask,
+            };
+            let (record, none) = (functions.vkCmdPipelineBarrier, null());
+            record(
+                commands,
+                vk::STAGE_TRANSFER,
+                stages,
+                0,
+                1,
+                &barrier,
+                0,
+                none,
+                0,
+                none,
+            );
+        };
+        let first = pages.first()?.0.item;
+        first.clear_marker();
+        after_writes(
+            vk::STAGE_TRANSFER | vk::STAGE_HOST,
+            vk::ACCESS_TRANSFER_WRITE | vk::ACCESS_HOST_READ,
+        );
+        let offset = first.offset + Page::MARKER_OFFSET;
+        (functions.vkCmdFillBuffer)(commands, first.buffer, offset, 4, Page::MARKER);
+        after_writes(vk::STAGE_HOST, vk::ACCESS_HOST_READ);
+        Some(Readback {
+            pages,
+            _queries: recordings,
+        })
+    }
+}
+
+pub fn work_in(events: &mut [Event]) -> impl Iterator<Item = &mut Work> {
+    events.iter_mut().filter_map(|event| match event {
+        Event::Work { work } => Some(work),
+        _ => None,
+    })
+}
+
+/// A batch's events, gathered from last to first: where a command buffer runs twice, its queries
+/// hold the times of the last run.
+#[derive(Default)]
+struct Listing {
+    /// The span that submits.
+    parent: Answer,
+    events: Vec<Event>,
+    /// The recordings that have queries, in the order of their ticks.
+    timed: Vec<Arc<Recording>>,
+    queries: u32,
+    seen: HashSet<*const Recording>,
+}
+
+impl Listing {
+    fn add(&mut self, recording: &Arc<Recording>) {
+        let is_timed = recording.queries != 0 && self.seen.insert(Arc::as_ptr(recording));
+        let first = self.queries;
+        if is_timed {
+            self.timed.push(recording.clone());
+            self.queries += recording.queries;
+        }
+        let has_run = recording.has_run.swap(true, Relaxed);
+        for item in recording.items.iter().rev() {
+            let mut event = match item {
+                Item::Event(event) => event.clone(),
+                Item::Secondary(secondary) => {
+                    self.add(secondary);
+                    continue;
+                }
+            };
+            if let Event::Work { work } = &mut event {
+                work.parent = self.parent_of(work, recording.is_one_time, has_run);
+                match &mut work.stamps {
+                    Stamps::At { index } if is_timed => *index += first,
+                    Stamps::At { .. } => {
+                        let cause = Untimed::Repeated;
+                        work.stamps = Stamps::Missing { cause };
+                    }
+                    _ => {}
+                }
+            }
+            self.events.push(event);
+        }
+    }
+
+    /// A buffer for one use belongs to the span that recorded it, and any other to the span that
+    /// submits it. Where that is no span, the other one serves.
+    fn parent_of(&self, work: &Work, is_one_time: bool, has_run: bool) -> Answer {
+        // Engines gather the uploads of all threads, and send them with whichever submit is next.
+        let is_foreign_copy =
+            matches!(work.kind, Kind::Copy { .. }) && work.thread_id != sys::thread_id();
+        let keeps_its_own = match is_one_time {
+            true => work.parent.span_id != 0 || is_foreign_copy,
+            false => self.parent.span_id == 0 && !has_run,
+        };
+        if keeps_its_own {
+            work.parent
+        } else {
+            self.parent
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! One of the program's command buffers: the timestamps that are added to it, and a list of what
+//! it holds.
+//!
+//! Queries are only reset and written outside render passes. That keeps clear of multiview, where
+//! one timestamp takes several queries, and of passes that may only execute secondary buffers.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crate::abi::Answer;
+use crate::device::Device;
+use crate::hooks::names::Name;
+use crate::storage::{Chunk, Lease, QUERIES_PER_CHUNK};
+use crate::sys;
+use crate::vk::{self, Handle};
+use crate::wire::{Event, Granularity, Kind, Stamps, Untimed, Work};
+
+#[derive(Clone, Copy)]
+pub struct CommandPool {
+    pub family: u32,
+    pub is_protected: bool,
+}
+
+pub enum Item {
+    /// The index in its stamps counts from the recording's first query.
+    Event(Event),
+    Secondary(Arc<Recording>),
+}
+
+/// What a command buffer holds, from one `vkBeginCommandBuffer` to the next.
+#[derive(Default)]
+pub struct Recording {
+    pub items: Vec<Item>,
+    chunks: Vec<Lease<Chunk>>,
+    /// How many queries it writes. They fill its chunks in order.
+    pub queries: u32,
+    pub is_one_time: bool,
+    pub has_run: AtomicBool,
+}
+
+impl Recording {
+    /// Each chunk, and how many of its queries are written.
+    pub fn chunks(&self) -> impl Iterator<Item = (Chunk, u32)> {
+        (0u32..).zip(&self.chunks).map(|(index, lease)| {
+            let left = self.queries.saturating_sub(index * QUERIES_PER_CHUNK);
+            (lease.item, left.min(QUERIES_PER_CHUNK))
+        })
+    }
+
+    /// Writes the next timestamp, and returns its index. An end never fails, because a chunk holds
+    /// whole pairs.
+    ///
+    /// # Safety
+    ///
+    /// `commands` is being recorded by this thread, and is outside a render pass.
+    pub unsafe fn stamp(&mut self, device: &Device, commands: Handle) -> Option<u32> {
+        let (index, functions) = (self.queries, &device.vk);
+        let within = index % QUERIES_PER_CHUNK;
+        if within == 0 {
+            let lease = device.storage.chunk(device)?;
+            let Chunk { pool, first } = lease.item;
+            // SAFETY: as the caller has promised. The chunk is this recording's alone.
+            unsafe { (functions.vkCmdResetQueryPool)(commands, pool, first, QUERIES_PER_CHUNK) };
+            self.chunks.push(lease);
+        }
+        let Chunk { pool, first } = self.chunks.last()?.item;
+        // A start at the top of the pipe would count the time of the work before it as well.
+        let stage = vk::STAGE_BOTTOM_OF_PIPE;
+        // SAFETY: as above, and the query has been reset.
+        unsafe { (functions.vkCmdWriteTimestamp)(commands, stage, pool, first + within) };
+        self.queries += 1;
+        Some(index)
+    }
+}
+
+pub struct CommandBuffer {
+    handle: Handle,
+    properties: CommandPool,
+    /// Why nothing in the current recording can be timed.
+    obstacle: Option<Untimed>,
+    recording: Recording,
+    /// Work that has a start and no end yet.
+    open: Option<Work>,
+    /// The compute pipeline that is bound.
+    pub kernel: Option<Name>,
+    /// Set between `vkEndCommandBuffer` and the next `vkBeginCommandBuffer`.
+    pub finished: Option<Arc<Recording>>,
+}
+
+/// The unsafe methods need the buffer to be recorded by this thread, and outside a render pass
+/// unless they say otherwise.
+impl CommandBuffer {
+    pub fn new(handle: Handle, properties: CommandPool) -> Self {
+        Self {
+            handle,
+            properties,
+            obstacle: None,
+            recording: Recording::default(),
+            open: None,
+            kernel: None,
+            finished: None,
+        }
+    }
+
+    pub fn begin(&mut self, device: &Device, usage: u32) {
+        *self = Self::new(self.handle, self.properties);
+        self.recording.is_one_time = usage & vk::ONE_TIME_SUBMIT != 0;
+        let CommandPool {
+            family,
+            is_protected,
+        } = self.properties;
+        // Two queues could run it at once, and each would reset the other's queries.
+        let is_shared = usage & vk::SIMULTANEOUS_USE != 0
+            && device.family(family).queues > 1
+            && device.granularity != Granularity::Submit;
+        self.obstacle = (device.obstacle(family))
+            .or(is_protected.then_some(Untimed::Protected))
+            .or(is_shared.then_some(Untimed::SharedBetweenQueues));
+    }
+
+    pub unsafe fn end(&mut self, device: &Device) {
+        // SAFETY: a command buffer can only end outside a render pass.
+        unsafe { self.close_unfinished(device) };
+        self.finished = Some(Arc::new(std::mem::take(&mut self.recording)));
+    }
+
+    /// Comes before the program's command. `obstacle` is a reason not to time this one.
+    pub unsafe fn open(
+        &mut self,
+        device: &Device,
+        (name, kind): (Name, Kind),
+        parent: Answer,
+        obstacle: Option<Untimed>,
+    ) {
+        if let Some(run) = &mut self.open
+            && run.parent == parent
+            && let Some(both) = join(run.kind, kind)
+        {
+            run.kind = both;
+            if run.name != name.text {
+                (run.name, run.is_anonymous) = ("compute_pass".into(), true);
+            }
+            return;
+        }
+        // SAFETY: as the caller has promised.
+        unsafe { self.close_unfinished(device) };
+        let is_unsampled = parent.span_id != 0 && parent.flags & 1 == 0;
+        if is_unsampled && self.recording.is_one_time || !device.reporter.is_open() {
+            return;
+        }
+        let stamps = match (self.obstacle, obstacle) {
+            (None, _) if device.granularity == Granularity::Submit => Stamps::WholeBatch,
+            (Some(cause), _) | (_, Some(cause)) => Stamps::Missing { cause },
+            // SAFETY: as the caller has promised.
+            (None, None) => match unsafe { self.recording.stamp(device, self.handle) } {
+                Some(index) => Stamps::At { index },
+                None => Stamps::Missing {
+                    cause: Untimed::Resources,
+                },
+            },
+        };
+        let work = Work {
+            name: name.text,
+            is_anonymous: name.is_anonymous,
+            kind,
+            stamps,
+            parent,
+            thread_id: sys::thread_id(),
+        };
+        // Work takes its place in the list now, ahead of any label inside it.
+        self.open = Some(work.clone());
+        self.recording.items.push(Item::Event(Event::Work { work }));
+    }
+
+    /// Comes after the program's command.
+    pub unsafe fn close(&mut self, device: &Device) {
+        let Some(closed) = self.open.take() else {
+            return;
+        };
+        if let Stamps::At { .. } = closed.stamps {
+            // SAFETY: as the caller has promised. Work with stamps is never a suspended pass.
+            unsafe { self.recording.stamp(device, self.handle) };
+        }
+        let mut items = self.recording.items.iter_mut().rev();
+        let listed = items.find_map(|item| match item {
+            Item::Event(Event::Work { work }) => Some(work),
+            _ => None,
+        });
+        if let Some(listed) = listed {
+            *listed = closed;
+        }
+    }
+
+    /// Ends a run of dispatches, or a pass that was ended by a command that the layer does not
+    /// know. Every start needs its end, since the copy of the results waits for both.
+    unsafe fn close_unfinished(&mut self, device: &Device) {
+        if let Some(work) = &mut self.open
+            && let (Kind::RenderPass, Stamps::At { .. }) = (work.kind, work.stamps)
+        {
+            let cause = Untimed::SplitRenderPass;
+            work.stamps = Stamps::Missing { cause };
+            // SAFETY: as the caller has promised.
+            unsafe { self.recording.stamp(device, self.handle) };
+        }
+        // SAFETY: as the caller has promised.
+        unsafe { self.close(device) };
+    }
+
+    /// Notes something that is no work in itself. It may be inside a render pass.
+    pub unsafe fn note(&mut self, device: &Device, item: Item) {
+        if let Some(Kind::Dispatches { .. }) = self.open.as_ref().map(|work| work.kind) {
+            // SAFETY: a render pass would have ended the run.
+            unsafe { self.close(device) };
+        }
+        self.recording.items.push(item);
+    }
+}
+
+/// Two runs of dispatches as one.
+fn join(first: Kind, second: Kind) -> Option<Kind> {
+    let parts = |kind| match kind {
+        Kind::Dispatches { count, workgroups } => Some((count, workgroups)),
+        _ => None,
+    };
+    let (first, second) = (parts(first)?, parts(second)?);
+    Some(Kind::Dispatches {
+        count: first.0.saturating_add(second.0),
+        workgroups: (first.1.zip(second.1)).map(|(first, second)| first.saturating_add(second)),
+    })
+}

@@ -1,0 +1,253 @@
+//! Tells the command what one device was given and what it has finished.
+//!
+//! Finished work is sent before the program's wait for it returns. So a crash keeps it, and its
+//! time of completion is no later than the one that the program saw.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::device::Hardware;
+use crate::link::Link;
+use crate::queue::work_in;
+use crate::recording::Recording;
+use crate::storage::{Lease, Page};
+use crate::sys::{self, lock, now_ns};
+use crate::vk::{self, Handle};
+use crate::wire::{Batch, Message};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const CLOCK_INTERVAL_NS: u64 = 10_000_000;
+/// A reading of the clock that took longer than this was interrupted, and is tried again.
+const GOOD_READING_NS: u64 = 10_000;
+const CLOCK_ATTEMPTS: usize = 3;
+
+/// Where one batch's timestamps will arrive.
+pub struct Readback {
+    /// Each with the number of its ticks. The first holds the marker.
+    pub pages: Vec<(Lease<Page>, u32)>,
+    /// No other command buffer may have these queries until they have been copied.
+    pub _queries: Vec<Arc<Recording>>,
+}
+
+struct State {
+    link: Link,
+    /// For each queue, its batches on the device, with their ids.
+    pending: Vec<VecDeque<(u64, Arc<Readback>)>>,
+    next_id: u64,
+    dropped: u64,
+    clock_read_ns: u64,
+    is_thread_idle: bool,
+}
+
+pub struct Reporter {
+    device: Handle,
+    calibrate: Option<vk::GetCalibratedTimestamps>,
+    /// `None` once the command, the device or the process has gone. While it is `Some` and locked,
+    /// the device and its mapped memory are alive.
+    state: Mutex<Option<State>>,
+    is_open: AtomicBool,
+    has_work: Condvar,
+}
+
+impl Reporter {
+    pub fn start(
+        device: Handle,
+        hardware: &Hardware,
+        calibrate: Option<vk::GetCalibratedTimestamps>,
+    ) -> Arc<Self> {
+        let state = Link::connect().map(|mut link| {
+            link.push(&Message::Device {
+                name: hardware.name.clone(),
+                program: program_name().unwrap_or_else(|| "program".into()),
+                period_ns: hardware.period_ns,
+            });
+            link.flush();
+            State {
+                link,
+                pending: Vec::new(),
+                next_id: 0,
+                dropped: 0,
+                clock_read_ns: 0,
+                is_thread_idle: false,
+            }
+        });
+        let reporter = Arc::new(Self {
+            device,
+            calibrate,
+            is_open: AtomicBool::new(state.is_some()),
+            state: Mutex::new(state),
+            has_work: Condvar::new(),
+        });
+        if reporter.is_open() {
+            let reporter = reporter.clone();
+            sys::spawn(move || reporter.watch());
+        }
+        reporter
+    }
+
+    /// Whether anything is worth timing.
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(Relaxed)
+    }
+
+    pub fn submitted(&self, batches: impl Iterator<Item = (Batch, Option<Arc<Readback>>)>) {
+        self.update(|state| {
+            for (mut batch, readback) in batches.filter(|(batch, _)| !batch.events.is_empty()) {
+                state.next_id += 1;
+                batch.id = readback.as_ref().map(|_| state.next_id);
+                let (queue, work) = (batch.queue as usize, work_in(&mut batch.events).count());
+                if !state.link.offer(&Message::Submitted { batch }) {
+                    state.dropped += work as u64;
+                    continue;
+                }
+                let queues = state.pending.len().max(queue + 1);
+                state.pending.resize_with(queues, VecDeque::new);
+                if let Some((pending, readback)) = state.pending.get_mut(queue).zip(readback) {
+                    pending.push_back((state.next_id, readback));
+                }
+            }
+            self.read_clock(state);
+            self.gather(state);
+        });
+    }
+
+    pub fn presented(&self) {
+        self.update(|state| _ = state.link.offer(&Message::Presented));
+    }
+
+    /// Follows every call that may show the program a completion, or the loss of the device.
+    pub fn observe(&self, status: vk::Status) {
+        match status {
+            vk::SUCCESS => self.update(|state| self.gather(state)),
+            vk::ERROR_DEVICE_LOST => {
+                self.close_after(|state| state.link.push(&Message::DeviceLost))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn close(&self) {
+        self.close_after(|state| self.gather(state));
+    }
+
+    fn close_after(&self, last: impl FnOnce(&mut State)) {
+        let mut guard = lock(&self.state);
+        self.is_open.store(false, Relaxed);
+        self.has_work.notify_one();
+        if let Some(mut state) = guard.take() {
+            last(&mut state);
+            drop(guard);
+            let count = state.dropped;
+            state.link.push(&Message::Dropped { count });
+            state.link.finish();
+        }
+    }
+
+    /// Makes a change, and sends what it has led to.
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut guard = lock(&self.state);
+        let Some(state) = &mut *guard else { return };
+        change(state);
+        let is_connected = state.link.flush();
+        if state.is_thread_idle && (state.is_busy() || !is_connected) {
+            state.is_thread_idle = false;
+            self.has_work.notify_one();
+        }
+        if !is_connected {
+            self.is_open.store(false, Relaxed);
+            *guard = None;
+        }
+    }
+
+    /// Puts the ticks of finished batches in the backlog, after a fresh reading of the clock.
+    fn gather(&self, state: &mut State) {
+        let is_finished = |(_, readback): &mut (u64, Arc<Readback>)| {
+            // SAFETY: there is a `State`, so the memory is mapped.
+            (readback.pages.first()).is_some_and(|(page, _)| unsafe { page.item.is_marked() })
+        };
+        let mut finished = Vec::new();
+        for pending in &mut state.pending {
+            finished.extend(std::iter::from_fn(|| pending.pop_front_if(is_finished)));
+        }
+        if finished.is_empty() {
+            return;
+        }
+        let seen_ns = now_ns();
+        self.read_clock(state);
+        for (id, readback) in finished {
+            let mut ticks = Vec::new();
+            for (page, count) in &readback.pages {
+                // SAFETY: as above, and the marker has been seen.
+                ticks.extend_from_slice(unsafe { page.item.ticks(*count) });
+            }
+            state.link.push(&Message::Finished { id, seen_ns, ticks });
+        }
+        let count = state.dropped;
+        if count != 0 && state.link.offer(&Message::Dropped { count }) {
+            state.dropped = 0;
+        }
+    }
+
+    /// Asks for the device's time alone, between two readings of the host's. No queue need be idle.
+    fn read_clock(&self, state: &mut State) {
+        let is_due = now_ns().saturating_sub(state.clock_read_ns) >= CLOCK_INTERVAL_NS;
+        let Some(calibrate) = self.calibrate.filter(|_| is_due) else {
+            return;
+        };
+        let device_domain = vk::CalibratedTimestampInfoKHR {
+            s_type: vk::CALIBRATED_TIMESTAMP_INFO,
+            ..Default::default()
+        };
+        for _ in 0..CLOCK_ATTEMPTS {
+            let (mut ticks, mut deviation, before_ns) = (0, 0, now_ns());
+            // SAFETY: there is a `State`, so the device is alive. It has the extension.
+            let status =
+                unsafe { calibrate(self.device, 1, &device_domain, &mut ticks, &mut deviation) };
+            let after_ns = now_ns();
+            state.clock_read_ns = after_ns;
+            if status != vk::SUCCESS {
+                return;
+            }
+            state.link.offer(&Message::Clock {
+                before_ns,
+                ticks,
+                after_ns,
+            });
+            if after_ns - before_ns <= GOOD_READING_NS {
+                return;
+            }
+        }
+    }
+
+    /// The device's thread, for work that the program does not wait for.
+    fn watch(&self) {
+        loop {
+            let is_idle = |state: &mut Option<State>| {
+                state.as_mut().is_some_and(|state| {
+                    state.is_thread_idle = !state.is_busy();
+                    state.is_thread_idle
+                })
+            };
+            let guard = self.has_work.wait_while(lock(&self.state), is_idle);
+            if guard.unwrap_or_else(PoisonError::into_inner).is_none() {
+                return;
+            }
+            std::thread::sleep(POLL_INTERVAL);
+            self.update(|state| self.gather(state));
+        }
+    }
+}
+
+impl State {
+    fn is_busy(&self) -> bool {
+        self.link.has_backlog() || self.pending.iter().any(|pending| !pending.is_empty())
+    }
+}
+
+fn program_name() -> Option<Arc<str>> {
+    let first = std::env::args_os().next()?;
+    Some(Path::new(&first).file_name()?.to_string_lossy().into())
+}

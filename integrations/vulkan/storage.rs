@@ -1,0 +1,232 @@
+//! The layer's queries, and the mapped memory that their results are copied to. Both are made as
+//! needed, up to a limit, and used again and again.
+
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, Mutex};
+
+use crate::device::{Device, Hardware};
+use crate::sys::lock;
+use crate::vk::{self, Object, check};
+
+pub const QUERIES_PER_CHUNK: u32 = 64;
+const CHUNKS_PER_POOL: u32 = 32;
+/// A chunk's results, and then a marker.
+const PAGE_BYTES: u64 = Page::MARKER_OFFSET + 8;
+const PAGES_PER_BLOCK: u64 = 256;
+/// Each limit allows about a million timestamps.
+const MAX_POOLS: usize = 512;
+const MAX_BLOCKS: usize = 64;
+
+/// Consecutive queries, which one command buffer resets and writes.
+#[derive(Clone, Copy)]
+pub struct Chunk {
+    pub pool: Object,
+    pub first: u32,
+}
+
+/// Room for one chunk's results.
+#[derive(Clone, Copy)]
+pub struct Page {
+    pub buffer: Object,
+    pub offset: u64,
+    address: usize,
+}
+
+/// Every method needs the device to be alive, and the page to be the caller's.
+impl Page {
+    pub const MARKER_OFFSET: u64 = QUERIES_PER_CHUNK as u64 * 8;
+    pub const MARKER: u32 = 0x7E42_D09E;
+
+    fn marker(&self) -> *mut u32 {
+        (self.address + Self::MARKER_OFFSET as usize) as *mut u32
+    }
+
+    pub unsafe fn clear_marker(&self) {
+        // SAFETY: the memory is mapped, and the device is not writing to this page.
+        unsafe { self.marker().write_volatile(0) };
+    }
+
+    pub unsafe fn is_marked(&self) -> bool {
+        // SAFETY: the memory is mapped and coherent.
+        let is_marked = unsafe { self.marker().read_volatile() } == Self::MARKER;
+        fence(Ordering::Acquire);
+        is_marked
+    }
+
+    pub unsafe fn ticks(&self, count: u32) -> &[u64] {
+        // SAFETY: the memory is mapped, and the caller has seen the marker that follows the copy.
+        unsafe { vk::slice(self.address as *const u64, count.min(QUERIES_PER_CHUNK)) }
+    }
+}
+
+/// The sole use of a chunk or a page, until it is dropped.
+pub struct Lease<T: Copy> {
+    pub item: T,
+    free: Arc<Mutex<Vec<T>>>,
+}
+
+impl<T: Copy> Lease<T> {
+    fn take(free: &Arc<Mutex<Vec<T>>>, make: impl FnOnce() -> Option<Vec<T>>) -> Option<Self> {
+        let spare = lock(free).pop();
+        let item = spare.or_else(|| {
+            let mut made = make()?;
+            let item = made.pop();
+            lock(free).append(&mut made);
+            item
+        })?;
+        let free = free.clone();
+        Some(Self { item, free })
+    }
+}
+
+impl<T: Copy> Drop for Lease<T> {
+    fn drop(&mut self) {
+        lock(&self.free).push(self.item);
+    }
+}
+
+/// The pages of one queue family. A buffer cannot pass between families without a barrier.
+#[derive(Default)]
+struct Pages {
+    free: Arc<Mutex<Vec<Page>>>,
+    /// Each buffer, with its memory.
+    blocks: Mutex<Vec<(Object, Object)>>,
+}
+
+pub struct Storage {
+    chunks: Arc<Mutex<Vec<Chunk>>>,
+    pools: Mutex<Vec<Object>>,
+    pages: Vec<Pages>,
+}
+
+impl Storage {
+    pub fn new(hardware: &Hardware) -> Self {
+        Self {
+            chunks: Arc::default(),
+            pools: Mutex::default(),
+            pages: hardware.families.iter().map(|_| Pages::default()).collect(),
+        }
+    }
+
+    pub fn chunk(&self, device: &Device) -> Option<Lease<Chunk>> {
+        Lease::take(&self.chunks, || {
+            let mut pools = lock(&self.pools);
+            (pools.len() < MAX_POOLS).then_some(())?;
+            let info = vk::QueryPoolCreateInfo {
+                s_type: vk::QUERY_POOL_CREATE_INFO,
+                query_type: vk::QUERY_TIMESTAMP,
+                query_count: QUERIES_PER_CHUNK * CHUNKS_PER_POOL,
+                ..Default::default()
+            };
+            let mut pool = 0;
+            // SAFETY: the program is using the device, so it is alive.
+            check(unsafe {
+                (device.vk.vkCreateQueryPool)(device.handle, &info, null(), &mut pool)
+            })?;
+            pools.push(pool);
+            let firsts = (0..CHUNKS_PER_POOL).map(|index| index * QUERIES_PER_CHUNK);
+            Some(firsts.map(|first| Chunk { pool, first }).collect())
+        })
+    }
+
+    pub fn page(&self, device: &Device, family: u32) -> Option<Lease<Page>> {
+        let pages = self.pages.get(family as usize)?;
+        Lease::take(&pages.free, || {
+            let mut blocks = lock(&pages.blocks);
+            (blocks.len() < MAX_BLOCKS).then_some(())?;
+            let mut block = (0, 0);
+            // SAFETY: the program is using the device, so it is alive.
+            let Some(address) = (unsafe { map_block(device, &mut block) }) else {
+                // SAFETY: nothing has used the block.
+                unsafe { destroy_block(device, block) };
+                return None;
+            };
+            blocks.push(block);
+            let page = |offset| Page {
+                buffer: block.0,
+                offset,
+                address: address + offset as usize,
+            };
+            Some(
+                (0..PAGES_PER_BLOCK)
+                    .map(|index| page(index * PAGE_BYTES))
+                    .collect(),
+            )
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Neither the device nor any thread uses the storage any more.
+    pub unsafe fn destroy(&self, device: &Device) {
+        // SAFETY: as the caller has promised.
+        unsafe {
+            for pool in lock(&self.pools).drain(..) {
+                (device.vk.vkDestroyQueryPool)(device.handle, pool, null());
+            }
+            for pages in &self.pages {
+                (lock(&pages.blocks).drain(..)).for_each(|block| destroy_block(device, block));
+            }
+        }
+    }
+}
+
+/// Makes a buffer and its memory, and returns their address. What was made is left in `block`.
+unsafe fn map_block(device: &Device, (buffer, memory): &mut (Object, Object)) -> Option<usize> {
+    const READABLE: u32 = vk::MEMORY_HOST_VISIBLE | vk::MEMORY_HOST_COHERENT;
+    let (functions, handle) = (&device.vk, device.handle);
+    let size = PAGE_BYTES * PAGES_PER_BLOCK;
+    let info = vk::BufferCreateInfo {
+        s_type: vk::BUFFER_CREATE_INFO,
+        size,
+        usage: vk::USAGE_TRANSFER_DST,
+        ..Default::default()
+    };
+    let (mut made, mut needs, mut address) = (0, vk::MemoryRequirements::default(), null_mut());
+    // SAFETY: the device is alive, and each call gets what the one before it made.
+    unsafe {
+        check((functions.vkCreateBuffer)(handle, &info, null(), &mut made))?;
+        *buffer = made;
+        (functions.vkGetBufferMemoryRequirements)(handle, *buffer, &mut needs);
+        let with = |wanted: u32| {
+            let mut types = (0u32..).zip(&device.hardware.memory_types);
+            types.find(|&(index, flags)| {
+                needs.memory_type_bits >> index & 1 != 0 && flags & wanted == wanted
+            })
+        };
+        let info = vk::MemoryAllocateInfo {
+            s_type: vk::MEMORY_ALLOCATE_INFO,
+            allocation_size: needs.size,
+            memory_type_index: with(READABLE | vk::MEMORY_HOST_CACHED)
+                .or(with(READABLE))?
+                .0,
+            ..Default::default()
+        };
+        check((functions.vkAllocateMemory)(
+            handle,
+            &info,
+            null(),
+            &mut made,
+        ))?;
+        *memory = made;
+        check((functions.vkBindBufferMemory)(handle, *buffer, *memory, 0))?;
+        check((functions.vkMapMemory)(
+            handle,
+            *memory,
+            0,
+            size,
+            0,
+            &mut address,
+        ))?;
+    }
+    Some(address as usize)
+}
+
+unsafe fn destroy_block(device: &Device, (buffer, memory): (Object, Object)) {
+    // SAFETY: each is null or the layer's own, and not in use.
+    unsafe {
+        (device.vk.vkDestroyBuffer)(device.handle, buffer, null());
+        (device.vk.vkFreeMemory)(device.handle, memory, null());
+    }
+}

@@ -1,0 +1,70 @@
+//! The few things that the layer needs from the C library, and locks that do not poison.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+type SignalSet = [u64; 16];
+
+const CLOCK_MONOTONIC: c_int = 1;
+const MSG_NOSIGNAL: c_int = 0x4000;
+const SIG_SETMASK: c_int = 2;
+
+unsafe extern "C" {
+    pub safe fn atexit(handler: extern "C" fn()) -> c_int;
+    safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
+    safe fn sigfillset(set: &mut SignalSet) -> c_int;
+    safe fn pthread_sigmask(how: c_int, new: &SignalSet, old: &mut SignalSet) -> c_int;
+    fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize;
+}
+
+pub fn now_ns() -> u64 {
+    let mut time = [0; 2];
+    clock_gettime(CLOCK_MONOTONIC, &mut time);
+    let [seconds, nanoseconds] = time;
+    seconds as u64 * 1_000_000_000 + nanoseconds as u64
+}
+
+/// The kernel's id of this thread, or zero. `gettid` would need a newer C library than Rust does.
+pub fn thread_id() -> u32 {
+    fn read() -> Option<u32> {
+        let path = std::fs::read_link("/proc/thread-self").ok()?;
+        path.file_name()?.to_str()?.parse().ok()
+    }
+    thread_local!(static ID: u32 = read().unwrap_or(0));
+    ID.try_with(|id| *id).unwrap_or(0)
+}
+
+/// A write that cannot raise SIGPIPE.
+pub fn write_quietly(socket: &UnixStream, bytes: &[u8]) -> io::Result<usize> {
+    let (socket, start) = (socket.as_raw_fd(), bytes.as_ptr().cast());
+    // SAFETY: the pointer and the length describe `bytes`.
+    let sent = unsafe { send(socket, start, bytes.len(), MSG_NOSIGNAL) };
+    usize::try_from(sent).map_err(|_| io::Error::last_os_error())
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn(work: impl FnOnce() + Send + 'static) {
+    let (mut all, mut before) = ([0; 16], [0; 16]);
+    sigfillset(&mut all);
+    pthread_sigmask(SIG_SETMASK, &all, &mut before);
+    // Without the thread, results still go out at the program's waits and submits.
+    let _ = std::thread::Builder::new()
+        .name("tenzr-vulkan".into())
+        .spawn(work);
+    pthread_sigmask(SIG_SETMASK, &before, &mut all);
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn read<T>(lock: &RwLock<T>) -> RwLockReadGuard<'_, T> {
+    lock.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn write<T>(lock: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
+    lock.write().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,347 @@
+//! The parts of Vulkan that the layer reads or calls. Tests hold the layouts to those of `ash`.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+
+/// An instance, a physical device, a device, a queue or a command buffer.
+pub type Handle = usize;
+/// Any other object.
+pub type Object = u64;
+pub type Status = i32;
+/// Something that the layer passes on without reading.
+pub type Opaque = *const c_void;
+pub type Function = unsafe extern "system" fn();
+pub type GetProcAddr = unsafe extern "system" fn(Handle, *const c_char) -> Option<Function>;
+
+pub const SUCCESS: Status = 0;
+pub const ERROR_INITIALIZATION_FAILED: Status = -3;
+pub const ERROR_DEVICE_LOST: Status = -4;
+pub const API_VERSION_1_1: u32 = 1 << 22 | 1 << 12;
+
+macro_rules! constants {
+    ($($name:ident = $value:expr, $ash:ident::$flag:ident;)*) => {
+        $(pub const $name: u32 = $value;)*
+
+        #[test]
+        fn constants_are_those_of_the_specification() {
+            $(assert_eq!(i64::from($name), i64::from(ash::vk::$ash::$flag.as_raw()));)*
+        }
+    };
+}
+
+constants! {
+    MEMORY_ALLOCATE_INFO = 5, StructureType::MEMORY_ALLOCATE_INFO;
+    FENCE_CREATE_INFO = 8, StructureType::FENCE_CREATE_INFO;
+    QUERY_POOL_CREATE_INFO = 11, StructureType::QUERY_POOL_CREATE_INFO;
+    BUFFER_CREATE_INFO = 12, StructureType::BUFFER_CREATE_INFO;
+    SHADER_MODULE_CREATE_INFO = 16, StructureType::SHADER_MODULE_CREATE_INFO;
+    COMMAND_POOL_CREATE_INFO = 39, StructureType::COMMAND_POOL_CREATE_INFO;
+    COMMAND_BUFFER_ALLOCATE_INFO = 40, StructureType::COMMAND_BUFFER_ALLOCATE_INFO;
+    COMMAND_BUFFER_BEGIN_INFO = 42, StructureType::COMMAND_BUFFER_BEGIN_INFO;
+    MEMORY_BARRIER = 46, StructureType::MEMORY_BARRIER;
+    LOADER_INSTANCE_CREATE_INFO = 47, StructureType::LOADER_INSTANCE_CREATE_INFO;
+    LOADER_DEVICE_CREATE_INFO = 48, StructureType::LOADER_DEVICE_CREATE_INFO;
+    DEVICE_GROUP_SUBMIT_INFO = 1_000_060_005, StructureType::DEVICE_GROUP_SUBMIT_INFO;
+    DEVICE_GROUP_CREATE_INFO = 1_000_070_001, StructureType::DEVICE_GROUP_DEVICE_CREATE_INFO;
+    CALIBRATED_TIMESTAMP_INFO = 1_000_184_000, StructureType::CALIBRATED_TIMESTAMP_INFO_KHR;
+    COMMAND_BUFFER_SUBMIT_INFO = 1_000_314_006, StructureType::COMMAND_BUFFER_SUBMIT_INFO;
+    QUEUE_GRAPHICS = 1, QueueFlags::GRAPHICS;
+    QUEUE_COMPUTE = 2, QueueFlags::COMPUTE;
+    POOL_RESET_COMMAND_BUFFER = 2, CommandPoolCreateFlags::RESET_COMMAND_BUFFER;
+    POOL_PROTECTED = 4, CommandPoolCreateFlags::PROTECTED;
+    ONE_TIME_SUBMIT = 1, CommandBufferUsageFlags::ONE_TIME_SUBMIT;
+    SIMULTANEOUS_USE = 4, CommandBufferUsageFlags::SIMULTANEOUS_USE;
+    RENDERING_SUSPENDING = 2, RenderingFlags::SUSPENDING;
+    RENDERING_RESUMING = 4, RenderingFlags::RESUMING;
+    STAGE_TRANSFER = 0x1000, PipelineStageFlags::TRANSFER;
+    STAGE_BOTTOM_OF_PIPE = 0x2000, PipelineStageFlags::BOTTOM_OF_PIPE;
+    STAGE_HOST = 0x4000, PipelineStageFlags::HOST;
+    ACCESS_TRANSFER_WRITE = 0x1000, AccessFlags::TRANSFER_WRITE;
+    ACCESS_HOST_READ = 0x2000, AccessFlags::HOST_READ;
+    USAGE_TRANSFER_SRC = 1, BufferUsageFlags::TRANSFER_SRC;
+    USAGE_TRANSFER_DST = 2, BufferUsageFlags::TRANSFER_DST;
+    MEMORY_DEVICE_LOCAL = 1, MemoryPropertyFlags::DEVICE_LOCAL;
+    MEMORY_HOST_VISIBLE = 2, MemoryPropertyFlags::HOST_VISIBLE;
+    MEMORY_HOST_COHERENT = 4, MemoryPropertyFlags::HOST_COHERENT;
+    MEMORY_HOST_CACHED = 8, MemoryPropertyFlags::HOST_CACHED;
+    QUERY_TIMESTAMP = 2, QueryType::TIMESTAMP;
+    RESULT_64 = 1, QueryResultFlags::TYPE_64;
+    RESULT_WAIT = 2, QueryResultFlags::WAIT;
+    BIND_POINT_COMPUTE = 1, PipelineBindPoint::COMPUTE;
+    OBJECT_PIPELINE = 19, ObjectType::PIPELINE;
+    SHADER_STAGE_COMPUTE = 0x20, ShaderStageFlags::COMPUTE;
+}
+
+/// Declares structs whose fields are all numbers or pointers. A `Default` one is all zeros. One
+/// marked `prefix` stops after the last field that is read, so it is never copied or made.
+macro_rules! structs {
+    ($($extent:ident $name:ident { $($field:ident: $type:ty),* })*) => {
+        $(
+            #[derive(Clone, Copy)]
+            #[repr(C)]
+            pub struct $name { $(pub $field: $type),* }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    // SAFETY: zero is a valid number and a valid raw pointer.
+                    unsafe { std::mem::zeroed() }
+                }
+            }
+        )*
+
+        #[test]
+        fn layouts_are_those_of_the_specification() {
+            use std::mem::offset_of;
+            $(
+                $(assert_eq!(offset_of!($name, $field), offset_of!(ash::vk::$name, $field));)*
+                let is_prefix = stringify!($extent) == "prefix";
+                let (ours, theirs) = (size_of::<$name>(), size_of::<ash::vk::$name>());
+                assert!(ours == theirs || is_prefix && ours < theirs, stringify!($name));
+            )*
+        }
+    };
+}
+
+type Names = *const *const c_char;
+
+structs! {
+    whole BaseInStructure { s_type: u32, p_next: Opaque }
+    whole ApplicationInfo {
+        s_type: u32, p_next: Opaque, p_application_name: Opaque, application_version: u32,
+        p_engine_name: Opaque, engine_version: u32, api_version: u32
+    }
+    whole InstanceCreateInfo {
+        s_type: u32, p_next: Opaque, flags: u32, p_application_info: *const ApplicationInfo,
+        enabled_layer_count: u32, pp_enabled_layer_names: Names,
+        enabled_extension_count: u32, pp_enabled_extension_names: Names
+    }
+    whole DeviceQueueCreateInfo {
+        s_type: u32, p_next: Opaque, flags: u32, queue_family_index: u32, queue_count: u32,
+        p_queue_priorities: Opaque
+    }
+    whole DeviceCreateInfo {
+        s_type: u32, p_next: Opaque, flags: u32,
+        queue_create_info_count: u32, p_queue_create_infos: *const DeviceQueueCreateInfo,
+        enabled_layer_count: u32, pp_enabled_layer_names: Names,
+        enabled_extension_count: u32, pp_enabled_extension_names: Names, p_enabled_features: Opaque
+    }
+    prefix DeviceGroupDeviceCreateInfo { s_type: u32, p_next: Opaque, physical_device_count: u32 }
+    whole DeviceQueueInfo2 {
+        s_type: u32, p_next: Opaque, flags: u32, queue_family_index: u32, queue_index: u32
+    }
+    whole ExtensionProperties { extension_name: [u8; 256], spec_version: u32 }
+    whole QueueFamilyProperties {
+        queue_flags: u32, queue_count: u32, timestamp_valid_bits: u32,
+        min_image_transfer_granularity: [u32; 3]
+    }
+    whole MemoryType { property_flags: u32, heap_index: u32 }
+    whole PhysicalDeviceMemoryProperties {
+        memory_type_count: u32, memory_types: [MemoryType; 32],
+        memory_heap_count: u32, memory_heaps: [[u64; 2]; 16]
+    }
+    whole PhysicalDeviceProperties {
+        api_version: u32, driver_version: u32, vendor_id: u32, device_id: u32, device_type: u32,
+        device_name: [u8; 256], pipeline_cache_uuid: [u8; 16], limits: Limits,
+        sparse_properties: [u32; 5]
+    }
+    whole MemoryRequirements { size: u64, alignment: u64, memory_type_bits: u32 }
+    whole MemoryAllocateInfo {
+        s_type: u32, p_next: Opaque, allocation_size: u64, memory_type_index: u32
+    }
+    whole BufferCreateInfo {
+        s_type: u32, p_next: Opaque, flags: u32, size: u64, usage: u32, sharing_mode: u32,
+        queue_family_index_count: u32, p_queue_family_indices: Opaque
+    }
+    whole BindBufferMemoryInfo {
+        s_type: u32, p_next: Opaque, buffer: Object, memory: Object, memory_offset: u64
+    }
+    whole QueryPoolCreateInfo {
+        s_type: u32, p_next: Opaque, flags: u32, query_type: u32, query_count: u32,
+        pipeline_statistics: u32
+    }
+    whole FenceCreateInfo { s_type: u32, p_next: Opaque, flags: u32 }
+    whole CommandPoolCreateInfo { s_type: u32, p_next: Opaque, flags: u32, queue_family_index: u32 }
+    whole CommandBufferAllocateInfo {
+        s_type: u32, p_next: Opaque, command_pool: Object, level: u32, command_buffer_count: u32
+    }
+    whole CommandBufferBeginInfo {
+        s_type: u32, p_next: Opaque, flags: u32, p_inheritance_info: Opaque
+    }
+    whole MemoryBarrier { s_type: u32, p_next: Opaque, src_access_mask: u32, dst_access_mask: u32 }
+    whole SubmitInfo {
+        s_type: u32, p_next: Opaque, wait_semaphore_count: u32, p_wait_semaphores: Opaque,
+        p_wait_dst_stage_mask: Opaque, command_buffer_count: u32, p_command_buffers: *const Handle,
+        signal_semaphore_count: u32, p_signal_semaphores: Opaque
+    }
+    whole CommandBufferSubmitInfo {
+        s_type: u32, p_next: Opaque, command_buffer: Handle, device_mask: u32
+    }
+    whole SubmitInfo2 {
+        s_type: u32, p_next: Opaque, flags: u32,
+        wait_semaphore_info_count: u32, p_wait_semaphore_infos: Opaque,
+        command_buffer_info_count: u32, p_command_buffer_infos: *const CommandBufferSubmitInfo,
+        signal_semaphore_info_count: u32, p_signal_semaphore_infos: Opaque
+    }
+    whole CalibratedTimestampInfoKHR { s_type: u32, p_next: Opaque, time_domain: u32 }
+    whole ShaderModuleCreateInfo {
+        s_type: u32, p_next: Opaque, flags: u32, code_size: usize, p_code: *const u32
+    }
+    whole PipelineShaderStageCreateInfo {
+        s_type: u32, p_next: Opaque, flags: u32, stage: u32, module: Object, p_name: *const c_char,
+        p_specialization_info: Opaque
+    }
+    whole ComputePipelineCreateInfo {
+        s_type: u32, p_next: Opaque, flags: u32, stage: PipelineShaderStageCreateInfo,
+        layout: Object, base_pipeline_handle: Object, base_pipeline_index: i32
+    }
+    whole DebugUtilsObjectNameInfoEXT {
+        s_type: u32, p_next: Opaque, object_type: u32, object_handle: Object,
+        p_object_name: *const c_char
+    }
+    prefix DebugUtilsLabelEXT { s_type: u32, p_next: Opaque, p_label_name: *const c_char }
+    prefix RenderingInfo { s_type: u32, p_next: Opaque, flags: u32 }
+    whole BufferCopy { src_offset: u64, dst_offset: u64, size: u64 }
+    whole BufferCopy2 { s_type: u32, p_next: Opaque, src_offset: u64, dst_offset: u64, size: u64 }
+    whole CopyBufferInfo2 {
+        s_type: u32, p_next: Opaque, src_buffer: Object, dst_buffer: Object,
+        region_count: u32, p_regions: *const BufferCopy2
+    }
+    prefix CopyBufferToImageInfo2 { s_type: u32, p_next: Opaque, src_buffer: Object }
+    prefix CopyImageToBufferInfo2 {
+        s_type: u32, p_next: Opaque, src_image: Object, src_image_layout: u32, dst_buffer: Object
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Limits {
+    before: [u64; 53],
+    pub timestamp_period: f32,
+    after: [u32; 19],
+}
+
+#[test]
+fn the_timestamp_period_is_where_the_specification_has_it() {
+    assert_eq!(
+        std::mem::offset_of!(Limits, timestamp_period),
+        std::mem::offset_of!(ash::vk::PhysicalDeviceLimits, timestamp_period)
+    );
+}
+
+/// Declares a table of functions that the layer calls for its own ends.
+macro_rules! functions {
+    ($table:ident { $($name:ident($($parameter:ty),*) $(-> $result:ty)?;)* }) => {
+        #[derive(Clone, Copy)]
+        pub struct $table {
+            $(pub $name: unsafe extern "system" fn($($parameter),*) $(-> $result)?,)*
+        }
+
+        impl $table {
+            pub fn load(find: impl Fn(&CStr) -> Option<Function>) -> Option<Self> {
+                Some(Self {$(
+                    $name: {
+                        let name = concat!(stringify!($name), "\0").as_bytes();
+                        let function = find(CStr::from_bytes_with_nul(name).ok()?)?;
+                        // SAFETY: the specification gives the function of this name this type.
+                        unsafe { cast(function) }
+                    },
+                )*})
+            }
+        }
+    };
+}
+
+functions!(InstanceFunctions {
+    vkDestroyInstance(Handle, Opaque);
+    vkEnumerateDeviceExtensionProperties(Handle, Opaque, &mut u32, *mut ExtensionProperties) -> Status;
+    vkGetPhysicalDeviceProperties(Handle, &mut PhysicalDeviceProperties);
+    vkGetPhysicalDeviceMemoryProperties(Handle, &mut PhysicalDeviceMemoryProperties);
+    vkGetPhysicalDeviceQueueFamilyProperties(Handle, &mut u32, *mut QueueFamilyProperties);
+});
+
+functions!(DeviceFunctions {
+    vkCreateQueryPool(Handle, &QueryPoolCreateInfo, Opaque, &mut Object) -> Status;
+    vkDestroyQueryPool(Handle, Object, Opaque);
+    vkCreateBuffer(Handle, &BufferCreateInfo, Opaque, &mut Object) -> Status;
+    vkDestroyBuffer(Handle, Object, Opaque);
+    vkGetBufferMemoryRequirements(Handle, Object, &mut MemoryRequirements);
+    vkAllocateMemory(Handle, &MemoryAllocateInfo, Opaque, &mut Object) -> Status;
+    vkFreeMemory(Handle, Object, Opaque);
+    vkBindBufferMemory(Handle, Object, Object, u64) -> Status;
+    vkMapMemory(Handle, Object, u64, u64, u32, &mut *mut c_void) -> Status;
+    vkCreateFence(Handle, &FenceCreateInfo, Opaque, &mut Object) -> Status;
+    vkDestroyFence(Handle, Object, Opaque);
+    vkWaitForFences(Handle, u32, &Object, u32, u64) -> Status;
+    vkGetFenceStatus(Handle, Object) -> Status;
+    vkCreateCommandPool(Handle, &CommandPoolCreateInfo, Opaque, &mut Object) -> Status;
+    vkDestroyCommandPool(Handle, Object, Opaque);
+    vkAllocateCommandBuffers(Handle, &CommandBufferAllocateInfo, &mut Handle) -> Status;
+    vkBeginCommandBuffer(Handle, &CommandBufferBeginInfo) -> Status;
+    vkEndCommandBuffer(Handle) -> Status;
+    vkResetCommandBuffer(Handle, u32) -> Status;
+    vkCmdResetQueryPool(Handle, Object, u32, u32);
+    vkCmdWriteTimestamp(Handle, u32, Object, u32);
+    vkCmdCopyQueryPoolResults(Handle, Object, u32, u32, Object, u64, u64, u32);
+    vkCmdPipelineBarrier(Handle, u32, u32, u32, u32, &MemoryBarrier, u32, Opaque, u32, Opaque);
+    vkCmdFillBuffer(Handle, Object, u64, u64, u32);
+    vkQueueSubmit(Handle, u32, Opaque, Object) -> Status;
+});
+
+pub type GetCalibratedTimestamps = unsafe extern "system" fn(
+    Handle,
+    u32,
+    &CalibratedTimestampInfoKHR,
+    &mut u64,
+    &mut u64,
+) -> Status;
+
+pub fn check(status: Status) -> Option<()> {
+    (status == SUCCESS).then_some(())
+}
+
+/// # Safety
+///
+/// `T` is the function's true type.
+pub unsafe fn cast<T: Copy>(function: Function) -> T {
+    // SAFETY: all function pointers have one size, and the caller vouches for the rest.
+    unsafe { std::mem::transmute_copy(&function) }
+}
+
+/// # Safety
+///
+/// `items` is null or points to `count` items, which outlive the slice.
+pub unsafe fn slice<'a, T>(items: *const T, count: u32) -> &'a [T] {
+    if items.is_null() || count == 0 {
+        return &[];
+    }
+    // SAFETY: as the caller has promised.
+    unsafe { std::slice::from_raw_parts(items, count as usize) }
+}
+
+/// A name that the program gave, cut to a length that a span can bear. `None` if it is empty.
+///
+/// # Safety
+///
+/// `name` is null or a C string.
+pub unsafe fn text(name: *const c_char) -> Option<Arc<str>> {
+    const MAX_BYTES: usize = 1_024;
+    // SAFETY: as the caller has promised.
+    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })?;
+    let name = name.to_string_lossy();
+    let name = name.get(..name.floor_char_boundary(MAX_BYTES))?;
+    (!name.is_empty()).then(|| name.into())
+}
+
+/// The structures of one type in a `pNext` chain.
+///
+/// # Safety
+///
+/// `next` is a valid chain, which outlives the iterator.
+pub unsafe fn find_in_chain<T>(next: Opaque, s_type: u32) -> impl Iterator<Item = *const T> {
+    let link = |next: Opaque| (!next.is_null()).then_some(next.cast::<BaseInStructure>());
+    // SAFETY: every structure in a chain begins as a `BaseInStructure` does.
+    let read = |link: *const BaseInStructure| unsafe { link.read() };
+    std::iter::successors(link(next), move |&current| link(read(current).p_next))
+        .filter(move |&current| read(current).s_type == s_type)
+        .map(|current| current.cast())
+}

@@ -1,0 +1,117 @@
+//! Running the program so that signals and its end pass through.
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::ptr::null_mut;
+
+use libc::{c_int, sigset_t};
+
+/// The faults, and those with which the terminal stops a job in the background, stay our own.
+const NOT_PASSED_ON: [c_int; 8] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGSYS,
+    libc::SIGPIPE,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+];
+
+/// While it lives, signals wait to be passed on. Make it before any thread.
+pub struct Signals {
+    held: sigset_t,
+    mask_before: sigset_t,
+    /// If SIGCHLD was ignored, the program's exit status would be thrown away.
+    on_child_before: libc::sighandler_t,
+}
+
+impl Signals {
+    pub fn hold() -> Self {
+        // SAFETY: zeros are a valid set, and each call gets valid sets.
+        unsafe {
+            let (mut held, mut mask_before) = std::mem::zeroed();
+            libc::sigfillset(&mut held);
+            for signal in NOT_PASSED_ON {
+                libc::sigdelset(&mut held, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &held, &mut mask_before);
+            Self {
+                held,
+                mask_before,
+                on_child_before: libc::signal(libc::SIGCHLD, libc::SIG_DFL),
+            }
+        }
+    }
+
+    /// Runs the program to its end.
+    pub fn run(&self, command: &mut Command) -> io::Result<ExitStatus> {
+        let (mask, on_child) = (self.mask_before, self.on_child_before);
+        // SAFETY: both calls are safe between a fork and an exec.
+        unsafe {
+            command.pre_exec(move || {
+                libc::signal(libc::SIGCHLD, on_child);
+                libc::pthread_sigmask(libc::SIG_SETMASK, &mask, null_mut());
+                Ok(())
+            })
+        };
+        let mut child = command.spawn()?;
+        let id = child.id() as libc::pid_t;
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(status);
+            }
+            // SAFETY: zeros are a valid `siginfo_t`, and one that a process sent has its id. The
+            // child has not been waited for, so its id is still its own.
+            unsafe {
+                let mut info: libc::siginfo_t = std::mem::zeroed();
+                let signal = libc::sigwaitinfo(&self.held, &mut info);
+                // The terminal signals the whole job, so the program has that signal already. Only
+                // a hang-up, and the SIGCONT after it, go to the session's leader alone.
+                let is_ours_alone = match info.si_code {
+                    ..=0 => info.si_pid() != id,
+                    _ => {
+                        matches!(signal, libc::SIGHUP | libc::SIGCONT)
+                            && libc::getsid(0) == libc::getpid()
+                    }
+                };
+                if signal > 0 && is_ours_alone {
+                    libc::kill(id, signal);
+                }
+                if signal == libc::SIGTSTP {
+                    libc::raise(libc::SIGSTOP);
+                }
+            }
+        }
+    }
+}
+
+/// Signals that came for the program and too late are dropped. Later ones act on this process.
+impl Drop for Signals {
+    fn drop(&mut self) {
+        let at_once = libc::timespec::default();
+        // SAFETY: each call gets valid sets.
+        unsafe {
+            while libc::sigtimedwait(&self.held, null_mut(), &at_once) > 0 {}
+            libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask_before, null_mut());
+        }
+    }
+}
+
+/// Ends as the program did. For a signal, it does not return.
+pub fn end_like(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else {
+        return ExitCode::from(status.code().unwrap_or(0) as u8);
+    };
+    // SAFETY: zeros are a valid set. The process is at its end, so nothing relies on a handler.
+    unsafe {
+        // A core dump of this process could overwrite the program's.
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &std::mem::zeroed(), null_mut());
+        libc::raise(signal);
+    }
+    // The first process of a container is not killed by its own signals.
+    ExitCode::from(128 + signal as u8)
+}

@@ -1,0 +1,246 @@
+//! One device's messages, and the engine that they go to.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use super::super::abi::Answer;
+use super::super::wire::{Batch, Message, Untimed};
+use super::Shared;
+use super::bursts::Bursts;
+use super::scopes::{Labels, Listed};
+use crate::gpu::{ClockReading, DeviceInfo, Engine, Loss, Storage, Timing, Window};
+use crate::pipeline::Source;
+use crate::record::{SpanContext, SpanId, TraceId, Track};
+use crate::sys::sync::lock;
+
+const UNUSED: &str = "the program submitted no dispatch, render pass or copy to it";
+
+/// A flush has nothing to wait for here: the layer sends what it has as soon as it can.
+struct NothingHeldBack;
+
+impl Source for NothingHeldBack {
+    fn flush(&self, _deadline: Instant) {}
+}
+
+struct Pending {
+    listed: Listed,
+    submitted_ns: u64,
+    burst: Option<u64>,
+}
+
+pub(super) struct Device<'a> {
+    shared: &'a Shared,
+    engine: Arc<Engine>,
+    number: usize,
+    program: Arc<str>,
+    period_ns: f64,
+    labels: HashMap<u32, Labels>,
+    pending: HashMap<u64, Pending>,
+    bursts: Bursts,
+    /// They wait for the end, so that each cause gets one line with its total.
+    untimed: Vec<(Loss, u64)>,
+    has_work: bool,
+    is_lost: bool,
+}
+
+impl<'a> Device<'a> {
+    /// `None` unless this is the message that a connection begins with.
+    pub fn new(shared: &'a Shared, first: Message) -> Option<Self> {
+        let Message::Device {
+            name,
+            program,
+            period_ns,
+        } = first
+        else {
+            return None;
+        };
+        // A device takes over the number of an earlier one of its name, if that has gone.
+        let mut devices = lock(&shared.devices);
+        let vacant = (name.clone(), false);
+        let number = (devices.iter().position(|device| *device == vacant)).unwrap_or_else(|| {
+            devices.push(vacant);
+            devices.len() - 1
+        });
+        devices[number].1 = true;
+        let info = DeviceInfo {
+            backend: "vulkan",
+            api: None,
+            name: name.to_string(),
+            ordinal: Track::FIRST_UNNUMBERED_DEVICE + number as u32,
+        };
+        let engine = Engine::new(info, shared.settings, Weak::<NothingHeldBack>::new());
+        engine.handle();
+        Some(Self {
+            shared,
+            engine,
+            number,
+            program,
+            period_ns: period_ns.into(),
+            labels: HashMap::new(),
+            pending: HashMap::new(),
+            bursts: Bursts::default(),
+            untimed: Vec::new(),
+            has_work: false,
+            is_lost: false,
+        })
+    }
+
+    pub fn receive(&mut self, message: Message) {
+        let offset_ns = self.shared.offset_ns;
+        let host = |monotonic_ns: u64| monotonic_ns.wrapping_add(offset_ns);
+        match message {
+            Message::Submitted { batch } => self.submit(host(batch.submitted_ns), batch),
+            Message::Finished { id, seen_ns, ticks } => self.finish(id, host(seen_ns), &ticks),
+            Message::Clock {
+                before_ns,
+                ticks,
+                after_ns,
+            } => self.engine.calibrate(ClockReading {
+                ticks,
+                period_ns: self.period_ns,
+                before_ns: host(before_ns),
+                after_ns: host(after_ns),
+            }),
+            Message::Presented => self.bursts.present(),
+            Message::Dropped { count } => self.count("tenzr run could not keep up".into(), count),
+            Message::DeviceLost => self.is_lost = true,
+            Message::Device { .. } => {}
+        }
+        self.emit_due(false);
+    }
+
+    fn submit(&mut self, submitted_ns: u64, batch: Batch) {
+        let Shared { handle, caller, .. } = self.shared;
+        self.has_work |= !batch.events.is_empty();
+        self.bursts.advance(submitted_ns);
+        let mut is_in_burst = false;
+        let context = |parent: Answer| match (context_of(parent), caller) {
+            (Some(context), _) => Some(context).filter(SpanContext::is_sampled),
+            (None, Some(caller)) => Some(caller.clone()).filter(SpanContext::is_sampled),
+            (None, None) => {
+                is_in_burst = true;
+                (self.bursts).context(submitted_ns, || self.engine.sampled_parent(handle))
+            }
+        };
+        let labels = self.labels.entry(batch.queue).or_default();
+        let mut listed = labels.list(batch.events, context);
+        for cause in listed.untimed.drain(..) {
+            self.count(describe(cause).into(), 1);
+        }
+        let Some((id, first)) = batch.id.zip(listed.scopes.first()) else {
+            return;
+        };
+        self.engine.set_valid_bits(batch.valid_bits);
+        let burst = is_in_burst.then(|| self.bursts.add_batch(first.thread_id));
+        for scope in &mut listed.scopes {
+            (scope.submitted_ns, scope.stream) = (Some(submitted_ns), batch.queue.into());
+        }
+        let pending = Pending {
+            listed,
+            submitted_ns,
+            burst: burst.flatten(),
+        };
+        self.pending.insert(id, pending);
+    }
+
+    fn finish(&mut self, id: u64, seen_ns: u64, ticks: &[u64]) {
+        let Some(Pending {
+            listed: Listed {
+                mut scopes, stamps, ..
+            },
+            submitted_ns,
+            burst,
+        }) = self.pending.remove(&id)
+        else {
+            return;
+        };
+        let window = Window {
+            not_before_ns: submitted_ns,
+            not_after_ns: seen_ns,
+        };
+        for (scope, first) in stamps {
+            if let Some(&[start, end]) = ticks.get(first..first + 2) {
+                scopes[scope].timing = Timing::Ticks { start, end, window };
+            }
+        }
+        // Every query was reset in this very batch, so none can hold an earlier run's ticks.
+        (self.engine).place(&mut scopes, self.period_ns, &mut Storage::default());
+        let exported = self.engine.exported();
+        (self.engine).export(&self.shared.handle, &scopes, Loss::NoResults);
+        if let Some(burst) = burst {
+            let ends = scopes.iter().filter_map(|scope| scope.timing.interval());
+            let end_ns = ends.map(|interval| interval.end_ns).max().unwrap_or(0);
+            (self.bursts).finish_batch(burst, end_ns, self.engine.exported() > exported);
+        }
+    }
+
+    fn count(&mut self, cause: Loss, count: u64) {
+        match self.untimed.iter_mut().find(|(known, _)| *known == cause) {
+            Some((_, total)) => *total += count,
+            None => self.untimed.push((cause, count)),
+        }
+    }
+
+    /// For when nothing has arrived for a while.
+    pub fn idle(&mut self, now_ns: u64) {
+        self.bursts.advance(now_ns);
+        self.emit_due(false);
+    }
+
+    fn emit_due(&mut self, is_last: bool) {
+        self.bursts.take_roots(is_last, |mut root| {
+            root.name.push_str(&self.program);
+            self.shared.handle.emit(&root);
+        });
+        self.engine.export_summaries(is_last);
+    }
+
+    pub fn close(mut self) {
+        let unfinished = self.pending.values().map(|batch| batch.listed.stamps.len());
+        let cause = match self.is_lost {
+            true => Loss::DeviceLost,
+            false => "the program ended before the device had finished them".into(),
+        };
+        self.count(cause, unfinished.sum::<usize>() as u64);
+        for &(cause, count) in &self.untimed {
+            self.engine.count_lost(count, cause);
+        }
+        self.emit_due(true);
+        self.engine.report_total();
+        self.engine.retire((!self.has_work).then_some(UNUSED));
+        lock(&self.shared.devices)[self.number].1 = false;
+    }
+}
+
+/// The program's sampler has decided already, so this one's is not asked.
+fn context_of(parent: Answer) -> Option<SpanContext> {
+    let [high, low] = parent.trace_id.map(u128::from);
+    let context = SpanContext {
+        trace_id: TraceId(high << 64 | low),
+        span_id: SpanId(parent.span_id),
+        flags: parent.flags,
+        remote: true,
+        carried: None,
+    };
+    context.is_span().then_some(context)
+}
+
+/// It completes "GPU scopes were lost because".
+fn describe(cause: Untimed) -> &'static str {
+    match cause {
+        Untimed::Queue => "their queue has no timestamps, or is only for transfers",
+        Untimed::Protected => "they are protected work, which cannot be timed",
+        Untimed::DeviceGroup => "they were submitted to a device group",
+        Untimed::SharedBetweenQueues => {
+            "several queues may run their command buffer at once; --granularity submit times them"
+        }
+        Untimed::Repeated => {
+            "their command buffer ran again in the same submit; --granularity submit times them"
+        }
+        Untimed::SplitRenderPass => {
+            "their render pass was suspended and resumed; --granularity submit times them"
+        }
+        Untimed::Resources => "there was no room for more timestamps",
+    }
+}

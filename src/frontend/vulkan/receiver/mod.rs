@@ -1,0 +1,210 @@
+//! The command's end: it reads what the layer sends, and feeds the GPU engine.
+//!
+//! Each device of each traced process has a connection, a thread and an engine (`device`). A batch
+//! becomes scopes when it is submitted (`scopes`), and spans when its ticks arrive. Work under no
+//! span gets a trace for its frame or burst (`bursts`).
+
+mod bursts;
+mod device;
+mod scopes;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use super::wire::{MAX_BACKLOG_BYTES, Message, Wire, with_socket_path};
+use crate::gpu::GpuTracerConfig;
+use crate::gpu::config::Settings;
+use crate::pipeline::Handle;
+use crate::record::{Carried, SpanContext, w3c};
+use crate::sys::{clock, thread};
+use crate::{Error, ErrorKind, Result};
+use device::Device;
+
+/// How often a device that sends nothing is checked for traces to end.
+const IDLE_TICK: Duration = Duration::from_millis(100);
+
+/// What all devices have in common.
+struct Shared {
+    handle: Handle,
+    settings: Settings,
+    /// The span that `TRACEPARENT` names.
+    caller: Option<SpanContext>,
+    /// What turns `CLOCK_MONOTONIC` into tenzr's time, by wrapping addition.
+    offset_ns: u64,
+    /// By number, the name of each device and whether it is alive.
+    devices: Mutex<Vec<(Arc<str>, bool)>>,
+}
+
+/// Listens for the layer, and exports to the current subscriber's pipeline.
+#[derive(Debug)]
+pub struct Receiver {
+    listener: UnixListener,
+    accepting: JoinHandle<usize>,
+}
+
+impl Receiver {
+    /// Makes the socket in `folder`. Returns `None` if the environment turns timing off.
+    ///
+    /// # Errors
+    ///
+    /// For a bad `TENZR_GPU_*` variable, if there is no pipeline, or if the socket cannot be made.
+    pub fn start(folder: &Path) -> Result<Option<Self>> {
+        let (settings, handle) = (GpuTracerConfig::default().check()?, Handle::require()?);
+        if !settings.capture || handle.is_suspended() {
+            return Ok(None);
+        }
+        let shared = Arc::new(Shared {
+            caller: caller(&handle),
+            handle,
+            settings,
+            offset_ns: monotonic_offset_ns(),
+            devices: Mutex::default(),
+        });
+        let listen = || {
+            let listener = with_socket_path(folder, UnixListener::bind)?;
+            let clone = listener.try_clone()?;
+            let dispatch = tracing_core::dispatcher::get_default(Clone::clone);
+            let accepting =
+                thread::spawn("tenzr-accept", move || accept(&clone, &shared, &dispatch))?;
+            io::Result::Ok(Some(Self {
+                listener,
+                accepting,
+            }))
+        };
+        listen().map_err(|error| {
+            let message = format!("cannot listen in {}: {error}", folder.display());
+            Error::new(ErrorKind::Io, message)
+        })
+    }
+
+    /// Exports all that has been sent so far, and returns how many devices there were.
+    pub fn finish(self) -> usize {
+        // Connections that are waiting are still accepted, and then `accept` fails.
+        let _ = socket2::SockRef::from(&self.listener).shutdown(Shutdown::Read);
+        self.accepting.join().unwrap_or(0)
+    }
+}
+
+fn caller(handle: &Handle) -> Option<SpanContext> {
+    let variable = |name| {
+        std::env::var(name)
+            .ok()
+            .filter(|text| !text.trim().is_empty())
+    };
+    let ignore = |error: &Error| handle.say(format!("{error}; the variable is ignored"));
+    let parsed = w3c::parse_traceparent(&variable("TRACEPARENT")?);
+    let mut caller = parsed.inspect_err(ignore).ok()?;
+    caller.carried = variable("TRACESTATE").and_then(|text| {
+        Some(Arc::new(Carried {
+            tracestate: w3c::parse_tracestate(&text).inspect_err(ignore).ok()?,
+            ..Carried::default()
+        }))
+    });
+    Some(handle.spans().adopt(caller))
+}
+
+/// `Instant` is `CLOCK_MONOTONIC`, but does not show its value. The quickest of some readings of
+/// both gives the difference.
+fn monotonic_offset_ns() -> u64 {
+    let reading = |_| {
+        let mut time = libc::timespec::default();
+        let before = clock::at(Instant::now());
+        // SAFETY: `time` is a valid place for the answer.
+        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+        let after = clock::at(Instant::now());
+        let monotonic_ns = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
+        (
+            after - before,
+            before.midpoint(after).wrapping_sub(monotonic_ns),
+        )
+    };
+    (0..16).map(reading).min().map_or(0, |(_, offset)| offset)
+}
+
+fn accept(listener: &UnixListener, shared: &Arc<Shared>, dispatch: &tracing::Dispatch) -> usize {
+    let (mut devices, mut readers) = (0, Vec::<(Arc<UnixStream>, JoinHandle<()>)>::new());
+    loop {
+        readers.retain(|(_, reader)| !reader.is_finished());
+        let started = listener.accept().and_then(|(stream, _)| {
+            let stream = Arc::new(stream);
+            let (own, shared, dispatch) = (stream.clone(), shared.clone(), dispatch.clone());
+            let serve = move || {
+                tracing_core::dispatcher::with_default(&dispatch, || serve(&own, &shared));
+                let _ = own.shutdown(Shutdown::Both);
+            };
+            Ok((stream, thread::spawn("tenzr-vulkan", serve)?))
+        });
+        match started {
+            Ok(reader) => {
+                devices += 1;
+                readers.push(reader);
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => break,
+            Err(error) => {
+                let message = || format!("a Vulkan device is not being traced: {error}");
+                shared.handle.warn("accept", message);
+                std::thread::sleep(IDLE_TICK);
+            }
+        }
+    }
+    // A process that outlives the program finds its socket closed, and goes on untraced.
+    for (stream, _) in &readers {
+        let _ = stream.shutdown(Shutdown::Read);
+    }
+    for (_, reader) in readers {
+        let _ = reader.join();
+    }
+    devices
+}
+
+fn serve(mut stream: &UnixStream, shared: &Shared) {
+    let _ = stream.set_read_timeout(Some(IDLE_TICK));
+    let (mut device, mut unread, mut chunk) = (None::<Device>, Vec::new(), vec![0; 256 << 10]);
+    loop {
+        match stream.read(&mut chunk) {
+            Ok(0) => break,
+            Ok(length) => unread.extend_from_slice(&chunk[..length]),
+            Err(error) => match (error.kind(), &mut device) {
+                (io::ErrorKind::WouldBlock, Some(device)) => device.idle(clock::now_ns()),
+                (io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted, _) => {}
+                _ => break,
+            },
+        }
+        let outcome = take_messages(&mut unread, |message| match &mut device {
+            Some(device) => device.receive(message),
+            None => device = Device::new(shared, message),
+        });
+        if outcome.is_none() {
+            let message = "a Vulkan device is no longer traced: its messages cannot be read";
+            shared.handle.say(message.into());
+            break;
+        }
+    }
+    if let Some(device) = device {
+        device.close();
+    }
+}
+
+/// Removes the whole messages from the front of `unread`. Returns `None` for a damaged one.
+fn take_messages(unread: &mut Vec<u8>, mut receive: impl FnMut(Message)) -> Option<()> {
+    let mut rest = unread.as_slice();
+    while let Some((length, after)) = rest.split_first_chunk() {
+        let length = u32::from_le_bytes(*length) as usize;
+        (length <= MAX_BACKLOG_BYTES).then_some(())?;
+        let Some((mut bytes, after)) = after.split_at_checked(length) else {
+            break;
+        };
+        receive(Message::take(&mut bytes)?);
+        rest = after;
+    }
+    let taken = unread.len() - rest.len();
+    unread.drain(..taken);
+    Some(())
+}

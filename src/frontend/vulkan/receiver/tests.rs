@@ -1,0 +1,152 @@
+use proptest::prelude::*;
+
+use super::super::abi::Answer;
+use super::super::wire::{Batch, Event, Kind, Stamps, Work};
+use super::bursts::Bursts;
+use super::scopes::{Labels, Listed};
+use super::*;
+use crate::Sampler;
+
+const MS: u64 = 1_000_000;
+
+fn trace() -> Option<SpanContext> {
+    Some(Sampler::always_on().new_trace())
+}
+
+/// `(name` begins a label and `)` ends one, `[` and `]` are the program's own timestamps, and any
+/// other word is a dispatch, with no name of its own if it is `main`.
+fn events(script: &str) -> Vec<Event> {
+    let event = |word: &str| match (word, word.strip_prefix('(')) {
+        (_, Some(name)) => Event::BeginLabel { name: name.into() },
+        (")", _) => Event::EndLabel,
+        ("[" | "]", _) => Event::OwnTimestamp {
+            is_start: word == "[",
+        },
+        _ => Event::Work {
+            work: Work {
+                name: word.into(),
+                is_anonymous: word == "main",
+                kind: Kind::RenderPass,
+                stamps: Stamps::At { index: 0 },
+                parent: Answer::default(),
+                thread_id: 1,
+            },
+        },
+    };
+    script.split(' ').map(event).collect()
+}
+
+fn paths(Listed { scopes, .. }: Listed) -> Vec<String> {
+    let mut paths: Vec<String> = Vec::new();
+    for scope in scopes {
+        let outer = scope.enclosing.map_or("", |index| &paths[index]);
+        paths.push(format!("{outer}/{}", scope.label));
+    }
+    paths
+}
+
+#[test]
+fn a_label_names_anonymous_work_and_encloses_the_rest() {
+    let script = "(step (blur main ) (add add ) (pass mul mul ) ) main";
+    let listed = Labels::default().list(events(script), |_| trace());
+    let expected = [
+        "/step",
+        "/step/blur",
+        "/step/add",
+        "/step/pass",
+        "/step/pass/mul",
+        "/step/pass/mul",
+        "/main",
+    ];
+    assert_eq!(paths(listed), expected);
+}
+
+#[test]
+fn a_label_stays_open_into_the_next_submit() {
+    let mut labels = Labels::default();
+    assert!(labels.list(events("(step"), |_| trace()).scopes.is_empty());
+    let listed = labels.list(events("add ) ) mul"), |_| trace());
+    assert_eq!(paths(listed), ["/step", "/step/add", "/mul"]);
+}
+
+#[test]
+fn work_between_the_programs_own_timestamps_is_left_out() {
+    let listed = Labels::default().list(events("[ [ add ] add ] mul"), |_| trace());
+    assert_eq!(paths(listed), ["/mul"]);
+}
+
+/// The extents of the roots, in milliseconds, for batches that each take 1 ms. `None` is a present.
+fn roots(submits: impl IntoIterator<Item = Option<u64>>) -> Vec<(u64, u64)> {
+    let (mut bursts, mut roots) = (Bursts::default(), Vec::new());
+    for submit in submits {
+        let Some(submitted_ms) = submit else {
+            bursts.present();
+            continue;
+        };
+        bursts.advance(submitted_ms * MS);
+        bursts.context(submitted_ms * MS, trace).unwrap();
+        let id = bursts.add_batch(1).unwrap();
+        bursts.finish_batch(id, (submitted_ms + 1) * MS, true);
+    }
+    bursts.take_roots(true, |root| {
+        roots.push((root.head.start_ns / MS, root.head.end_ns / MS))
+    });
+    roots
+}
+
+#[test]
+fn a_pause_ends_a_burst_but_only_a_present_ends_a_frame() {
+    assert_eq!(roots([0, 10, 100].map(Some)), [(0, 11), (100, 101)]);
+    let frames = [None, Some(0), Some(100), None, Some(102)];
+    assert_eq!(roots(frames), [(0, 101), (102, 103)]);
+}
+
+#[test]
+fn work_that_never_pauses_gets_a_trace_each_second() {
+    let submits = (0..200).map(|index| Some(index * 10));
+    assert_eq!(roots(submits), [(0, 991), (1_000, 1_991)]);
+}
+
+fn framed(message: &Message) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    message.put(&mut bytes);
+    [&(bytes.len() as u32).to_le_bytes()[..], &bytes].concat()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_order_of_labels_gives_scopes_after_those_that_enclose_them(
+        words in prop::collection::vec(
+            prop::sample::select(&["(a", "(b", "(", ")", "a", "main", "[", "]"][..]), 1..200,
+        ),
+    ) {
+        let listed = Labels::default().list(events(&words.join(" ")), |_| trace());
+        for (index, scope) in listed.scopes.iter().enumerate() {
+            prop_assert!(scope.enclosing.map_or(scope.context.is_some(), |outer| outer < index));
+        }
+    }
+
+    #[test]
+    fn messages_arrive_whole_however_the_stream_is_cut(size in 1..64usize) {
+        let batch = Batch {
+            id: Some(3),
+            queue: 1,
+            valid_bits: 36,
+            submitted_ns: 5,
+            events: events("(é [ main ] )"),
+        };
+        let sent = [Message::Submitted { batch }, Message::Presented];
+        let (mut unread, mut received) = (Vec::new(), Vec::new());
+        for piece in sent.iter().flat_map(framed).collect::<Vec<_>>().chunks(size) {
+            unread.extend(piece);
+            take_messages(&mut unread, |message| received.push(message)).unwrap();
+        }
+        prop_assert_eq!(received, sent);
+    }
+}

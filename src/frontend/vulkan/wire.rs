@@ -1,0 +1,271 @@
+//! What the layer sends to the command, on one socket for each device. The layer compiles this file
+//! too, and both ends always come from one build.
+//!
+//! Host times are `CLOCK_MONOTONIC`, in nanoseconds.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::abi::Answer;
+
+/// Holds `dispatch`, `pass` or `submit`.
+pub const GRANULARITY_VARIABLE: &str = "TENZR_RUN_GRANULARITY";
+/// The most that the layer holds back for a command that does not read, and so the longest message.
+pub const MAX_BACKLOG_BYTES: usize = 32 << 20;
+
+/// What gets a pair of timestamps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Granularity {
+    Dispatch,
+    Pass,
+    Submit,
+}
+
+impl Granularity {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "dispatch" => Some(Self::Dispatch),
+            "pass" => Some(Self::Pass),
+            "submit" => Some(Self::Submit),
+            _ => None,
+        }
+    }
+}
+
+/// Calls `open` with a path to the folder's socket. A socket's path can have only 107 bytes, so it
+/// leads through a descriptor of the folder.
+pub fn with_socket_path<T>(
+    folder: &Path,
+    open: impl FnOnce(String) -> io::Result<T>,
+) -> io::Result<T> {
+    let folder = File::open(folder)?;
+    open(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()))
+}
+
+/// A value that can be written as bytes and read back.
+pub trait Wire: Sized {
+    fn put(&self, bytes: &mut Vec<u8>);
+    /// Reads from the front of `bytes`, and moves past what it read.
+    fn take(bytes: &mut &[u8]) -> Option<Self>;
+}
+
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        impl Wire for $number {
+            fn put(&self, bytes: &mut Vec<u8>) {
+                bytes.extend_from_slice(&self.to_le_bytes());
+            }
+
+            fn take(bytes: &mut &[u8]) -> Option<Self> {
+                let (number, rest) = bytes.split_first_chunk()?;
+                *bytes = rest;
+                Some(Self::from_le_bytes(*number))
+            }
+        }
+    )*};
+}
+numbers!(u8, u32, u64, f32);
+
+impl Wire for bool {
+    fn put(&self, bytes: &mut Vec<u8>) {
+        u8::from(*self).put(bytes);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        Some(u8::take(bytes)? != 0)
+    }
+}
+
+impl Wire for Arc<str> {
+    fn put(&self, bytes: &mut Vec<u8>) {
+        (self.len() as u32).put(bytes);
+        bytes.extend_from_slice(self.as_bytes());
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        let length = u32::take(bytes)? as usize;
+        Some(str::from_utf8(bytes.split_off(..length)?).ok()?.into())
+    }
+}
+
+impl<T: Wire> Wire for Option<T> {
+    fn put(&self, bytes: &mut Vec<u8>) {
+        self.is_some().put(bytes);
+        self.iter().for_each(|value| value.put(bytes));
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        match bool::take(bytes)? {
+            true => T::take(bytes).map(Some),
+            false => Some(None),
+        }
+    }
+}
+
+impl<T: Wire> Wire for Vec<T> {
+    fn put(&self, bytes: &mut Vec<u8>) {
+        (self.len() as u32).put(bytes);
+        self.iter().for_each(|item| item.put(bytes));
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        (0..u32::take(bytes)?).map(|_| T::take(bytes)).collect()
+    }
+}
+
+impl Wire for Answer {
+    fn put(&self, bytes: &mut Vec<u8>) {
+        self.span_id.put(bytes);
+        if self.span_id != 0 {
+            self.trace_id.iter().for_each(|half| half.put(bytes));
+            self.flags.put(bytes);
+        }
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        Some(match u64::take(bytes)? {
+            0 => Self::default(),
+            span_id => Self {
+                span_id,
+                trace_id: [u64::take(bytes)?, u64::take(bytes)?],
+                flags: u8::take(bytes)?,
+                times_itself: 0,
+            },
+        })
+    }
+}
+
+/// Declares a struct or an enum that is [`Wire`]. Each variant is given its tag.
+macro_rules! wire {
+    ($(#[$meta:meta])* struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct $name { $($(#[$doc])* pub $field: $type,)* }
+
+        impl Wire for $name {
+            fn put(&self, bytes: &mut Vec<u8>) {
+                $(self.$field.put(bytes);)*
+            }
+
+            fn take(bytes: &mut &[u8]) -> Option<Self> {
+                Some(Self { $($field: Wire::take(bytes)?,)* })
+            }
+        }
+    };
+    ($(#[$meta:meta])* enum $name:ident {
+        $($(#[$doc:meta])* $tag:literal => $variant:ident $({ $($field:ident: $type:ty),* })?,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum $name { $($(#[$doc])* $variant $({ $($field: $type),* })?,)* }
+
+        impl Wire for $name {
+            fn put(&self, bytes: &mut Vec<u8>) {
+                match self {
+                    $(Self::$variant $({ $($field),* })? => {
+                        bytes.push($tag);
+                        $($($field.put(bytes);)*)?
+                    })*
+                }
+            }
+
+            fn take(bytes: &mut &[u8]) -> Option<Self> {
+                match u8::take(bytes)? {
+                    $($tag => Some(Self::$variant $({ $($field: Wire::take(bytes)?),* })?),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+wire! {
+    /// On the socket, each follows its length as a `u32`.
+    enum Message {
+        /// Always the first.
+        0 => Device { name: Arc<str>, program: Arc<str>, period_ns: f32 },
+        1 => Submitted { batch: Batch },
+        /// The batch with this id was seen to be complete.
+        2 => Finished { id: u64, seen_ns: u64, ticks: Vec<u64> },
+        /// The device's counter, read between two host times.
+        3 => Clock { before_ns: u64, ticks: u64, after_ns: u64 },
+        4 => Presented,
+        /// So much work was not reported, because the backlog was full.
+        5 => Dropped { count: u64 },
+        6 => DeviceLost,
+    }
+}
+
+wire! {
+    /// The command buffers of one `VkSubmitInfo`.
+    struct Batch {
+        /// `None` if nothing in it is timed, so that no [`Message::Finished`] will follow.
+        id: Option<u64>,
+        queue: u32,
+        /// How many bits of the queue's timestamps count.
+        valid_bits: u32,
+        submitted_ns: u64,
+        /// In the order of their execution.
+        events: Vec<Event>,
+    }
+}
+
+wire! {
+    enum Event {
+        0 => Work { work: Work },
+        1 => BeginLabel { name: Arc<str> },
+        2 => EndLabel,
+        /// A timestamp of a tenzr front end inside the program.
+        3 => OwnTimestamp { is_start: bool },
+    }
+}
+
+wire! {
+    struct Work {
+        name: Arc<str>,
+        /// The program gave no name, so a label around the work is a better one.
+        is_anonymous: bool,
+        kind: Kind,
+        stamps: Stamps,
+        parent: Answer,
+        thread_id: u32,
+    }
+}
+
+wire! {
+    #[derive(Copy)]
+    enum Kind {
+        /// `workgroups` is `None` if any dispatch took its size from a buffer.
+        0 => Dispatches { count: u32, workgroups: Option<u64> },
+        1 => RenderPass,
+        2 => Copy { from_host: bool, to_host: bool, size: Option<u64> },
+    }
+}
+
+wire! {
+    #[derive(Copy)]
+    enum Stamps {
+        /// The index of the start among the batch's ticks. The end follows it.
+        0 => At { index: u32 },
+        /// It shares the batch's first pair with all other work in the batch.
+        1 => WholeBatch,
+        2 => Missing { cause: Untimed },
+    }
+}
+
+wire! {
+    /// Why work ran without timestamps.
+    #[derive(Copy)]
+    enum Untimed {
+        0 => Queue,
+        1 => Protected,
+        2 => DeviceGroup,
+        3 => SharedBetweenQueues,
+        4 => Repeated,
+        5 => SplitRenderPass,
+        6 => Resources,
+    }
+}
