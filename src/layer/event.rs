@@ -11,6 +11,7 @@ use super::fields::{Destination, EXCEPTION, ErrorText, Visitor};
 use crate::pipeline::SpanKey;
 use crate::record::{Attributes, StatusCode, ValueRef, keys};
 use crate::sys::clock::now_ns;
+use crate::sys::thread;
 
 /// An event being put together, away from its span's lock.
 struct Draft {
@@ -18,6 +19,7 @@ struct Draft {
     /// The text of the error that the event reports, if it reports one.
     error: Option<String>,
     attributes: Attributes,
+    max_len: Option<u32>,
     from_log: bool,
     has_message: bool,
 }
@@ -45,9 +47,16 @@ impl Destination for &mut Draft {
         error.set_exception(&mut self.attributes);
         self.error = Some(error.message.clone());
     }
+
+    fn max_len(&self) -> Option<u32> {
+        self.max_len
+    }
 }
 
 pub(super) fn record(layer: &Started, key: SpanKey, event: &Event<'_>) {
+    if thread::is_muted() {
+        return;
+    }
     let time_ns = now_ns();
     let normalized = event.normalized_metadata();
     let metadata = normalized.as_ref().unwrap_or(event.metadata());
@@ -61,6 +70,7 @@ pub(super) fn record(layer: &Started, key: SpanKey, event: &Event<'_>) {
                 message: String::new(),
                 error: None,
                 attributes: Attributes::for_event(0),
+                max_len: None,
                 from_log: false,
                 has_message: false,
             })
@@ -70,6 +80,8 @@ pub(super) fn record(layer: &Started, key: SpanKey, event: &Event<'_>) {
     draft
         .attributes
         .set_limit(layer.handle.settings().max_event_attributes);
+    draft.max_len = layer.handle.settings().max_value_len;
+    draft.attributes.set_max_len(draft.max_len);
     draft.from_log = normalized.is_some();
     draft.has_message = event.fields().any(|field| field.name() == keys::MESSAGE);
 

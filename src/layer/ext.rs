@@ -46,7 +46,8 @@ mod sealed {
 ///
 /// On a span that the layer does not see, readers return `None` and methods with a `Result` return
 /// [`ErrorKind::NoLayer`]. A span that only a per-layer filter hides is still part of a trace: its
-/// headers, baggage and trace id are those of its nearest visible ancestor.
+/// headers, baggage and trace id are those of its nearest visible ancestor. With several
+/// `TenzrLayer`s on one subscriber, setters reach each of them, and readers ask the outermost.
 pub trait SpanExt: sealed::Sealed {
     /// Makes this span a child of the remote span that a `traceparent` header names. Any
     /// `tracestate` belonged to its old trace and is dropped, so set the new one afterwards.
@@ -141,27 +142,71 @@ pub(crate) fn locate(span: &Span) -> Option<(Handle, SpanKey)> {
     span.with_subscriber(|(id, dispatch)| Some((Handle::of(dispatch)?, id.into())))?
 }
 
-fn with_span<T>(span: &Span, change: impl FnOnce(&Handle, &mut OpenSpan) -> T) -> Result<T> {
+/// Changes `span` in each pipeline that has it.
+fn change_span(
+    span: &Span,
+    mut change: impl FnMut(&Handle, &mut OpenSpan) -> Result<()>,
+) -> Result<()> {
     let (handle, key) = locate(span).ok_or_else(unseen)?;
-    let changed = handle.spans().with_span(key, |open| change(&handle, open));
-    changed.ok_or_else(unseen)
+    let mut outcome = None;
+    for handle in std::iter::once(&handle).chain(&handle.peers()) {
+        let changed = handle.spans().with_span(key, |open| change(handle, open));
+        outcome = outcome.or(changed);
+    }
+    outcome.ok_or_else(unseen)?
 }
 
 impl Handle {
     /// Moves a span under `parent`, with that one's `tracestate` and no other. Its baggage stays.
-    pub(crate) fn join_trace(&self, key: SpanKey, mut parent: SpanContext) -> Result<()> {
-        if let Some(Some(own)) = self
-            .spans()
-            .with_span(key, |open| open.record.carried.clone())
-        {
-            parent.carried = Some(Arc::new(Carried {
-                tracestate: parent.tracestate().to_owned(),
-                baggage: own.baggage.clone(),
-            }));
+    pub(crate) fn join_trace(&self, key: SpanKey, parent: &SpanContext) -> Result<()> {
+        self.on_each_layer(key, |handle| {
+            let mut parent = parent.clone();
+            let own = handle
+                .spans()
+                .with_span(key, |open| open.record.carried.clone());
+            if let Some(own) = own.flatten() {
+                let is_empty = own.baggage.is_empty() && parent.carried.is_none();
+                if is_empty && !handle.spans().is_fixed(key) {
+                    handle
+                        .spans()
+                        .with_span(key, |open| open.record.carried = None);
+                } else {
+                    parent.carried = Some(Arc::new(Carried {
+                        tracestate: parent.tracestate().to_owned(),
+                        baggage: own.baggage.clone(),
+                    }));
+                }
+            }
+            handle.spans().set_remote_parent(key, parent)
+        })
+    }
+
+    /// Moves a span under `parent` and gives it that one's baggage and no other. If `parent` names
+    /// no span, the span starts a trace. Returns `None` if the span is not open.
+    #[allow(dead_code, reason = "only the tracing-opentelemetry features use it")]
+    pub(super) fn replace_parent(&self, key: SpanKey, parent: SpanContext) -> Option<Result<()>> {
+        let spans = self.spans();
+        if !spans.is_fixed(key) {
+            spans.with_span(key, |open| open.record.carried = None);
         }
-        self.spans()
-            .set_remote_parent(key, parent)
-            .ok_or_else(unseen)?
+        spans.set_remote_parent(key, spans.or_new_trace(Some(parent)))
+    }
+
+    /// Runs `reparent` for each pipeline on this one's subscriber. If one of them can no longer
+    /// move the span, only that one is asked, and its refusal leaves the span where it is in all.
+    pub(super) fn on_each_layer(
+        &self,
+        key: SpanKey,
+        reparent: impl Fn(&Self) -> Option<Result<()>>,
+    ) -> Result<()> {
+        let peers = self.peers();
+        let all = || std::iter::once(self).chain(&peers);
+        let fixed = all().find(|handle| !peers.is_empty() && handle.spans().is_fixed(key));
+        let outcome = match fixed {
+            Some(handle) => reparent(handle),
+            None => all().filter_map(reparent).reduce(Result::and),
+        };
+        outcome.ok_or_else(unseen)?
     }
 }
 
@@ -174,8 +219,7 @@ fn unseen() -> Error {
 /// Reads `span`, or its nearest visible ancestor if a per-layer filter hides it.
 pub(crate) fn read_nearest<T>(span: &Span, read: fn(&mut OpenSpan) -> T) -> Option<T> {
     let (handle, key) = locate(span)?;
-    let visit = |key| handle.spans().with_span(key, read);
-    visit(key).or_else(|| handle.spans().find_upwards(|_| span.id(), visit))
+    handle.spans().read_nearest(key, read)
 }
 
 fn context(span: &Span) -> Option<SpanContext> {
@@ -186,10 +230,10 @@ fn carried(span: &Span) -> Option<Arc<Carried>> {
     read_nearest(span, |open| open.record.carried.clone())?
 }
 
-fn change_carried(span: &Span, change: impl FnOnce(&mut Carried) -> Result<()>) -> Result<()> {
-    with_span(span, |_, open| {
+fn change_carried(span: &Span, change: impl Fn(&mut Carried) -> Result<()>) -> Result<()> {
+    change_span(span, |_, open| {
         change(Arc::make_mut(open.record.carried.get_or_insert_default()))
-    })?
+    })
 }
 
 /// All the lines of a header, joined as HTTP says. Bytes that are not text then fail to parse.
@@ -205,7 +249,7 @@ impl SpanExt for Span {
     fn set_traceparent(&self, header: &str) -> Result<()> {
         let parent = w3c::parse_traceparent(header)?;
         let (handle, key) = locate(self).ok_or_else(unseen)?;
-        handle.join_trace(key, parent)
+        handle.join_trace(key, &parent)
     }
 
     fn traceparent(&self) -> Option<String> {
@@ -215,7 +259,7 @@ impl SpanExt for Span {
     fn set_tracestate(&self, header: &str) -> Result<()> {
         let tracestate = w3c::parse_tracestate(header)?;
         change_carried(self, |carried| {
-            carried.tracestate = tracestate;
+            carried.tracestate.clone_from(&tracestate);
             Ok(())
         })
     }
@@ -247,7 +291,9 @@ impl SpanExt for Span {
             value: value.to_owned(),
             properties: String::new(),
         };
-        change_carried(self, |carried| w3c::add_baggage(&mut carried.baggage, item))
+        change_carried(self, |carried| {
+            w3c::add_baggage(&mut carried.baggage, item.clone())
+        })
     }
 
     fn baggage_item(&self, key: &str) -> Option<String> {
@@ -299,19 +345,21 @@ impl SpanExt for Span {
 
     fn add_link(&self, traceparent: &str, attributes: &[(&str, Value<'_>)]) -> Result<()> {
         let to = w3c::parse_traceparent(traceparent)?;
-        with_span(self, |handle, open| {
+        change_span(self, |handle, open| {
             let mut encoded = Attributes::for_link(handle.settings().max_link_attributes);
             for (key, value) in attributes {
                 encoded.set(key, value.borrowed());
             }
-            handle.spans().add_link(&mut open.record, &to, &encoded)
+            handle.spans().add_link(&mut open.record, &to, &encoded);
+            Ok(())
         })
     }
 
     fn set_attribute<'a>(&self, key: &str, value: impl Into<Value<'a>>) {
         let value = value.into();
-        let _ = with_span(self, |_, open| {
-            open.record.attributes.set(key, value.borrowed())
+        let _ = change_span(self, |_, open| {
+            open.record.attributes.set(key, value.borrowed());
+            Ok(())
         });
     }
 
@@ -321,7 +369,10 @@ impl SpanExt for Span {
             Status::Ok => (StatusCode::Ok, ""),
             Status::Error(message) => (StatusCode::Error, message.as_str()),
         };
-        let _ = with_span(self, |_, open| open.record.set_status(code, message));
+        let _ = change_span(self, |_, open| {
+            open.record.set_status(code, message);
+            Ok(())
+        });
     }
 
     fn trace_id(&self) -> Option<TraceId> {
@@ -329,7 +380,8 @@ impl SpanExt for Span {
     }
 
     fn span_id(&self) -> Option<SpanId> {
-        let own = with_span(self, |_, open| open.expose()).ok()?;
+        let (handle, key) = locate(self)?;
+        let own = handle.spans().with_span(key, OpenSpan::expose)?;
         own.is_span().then_some(own.span_id)
     }
 }

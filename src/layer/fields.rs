@@ -23,6 +23,9 @@ pub(super) trait Destination {
 
     fn error(&mut self, name: &'static str, error: &ErrorText);
 
+    /// How many characters of an attribute are kept.
+    fn max_len(&self) -> Option<u32>;
+
     /// Whether values that take formatting are wanted.
     #[inline]
     fn formats(&mut self) -> bool {
@@ -80,7 +83,15 @@ impl<D: Destination> Visit for Visitor<D> {
         // Taken, not borrowed: the `Debug` may itself trace.
         let mut text = SCRATCH.try_with(Cell::take).unwrap_or_default();
         text.clear();
-        format_into(&mut text, format_args!("{value:?}"));
+        let value = format_args!("{value:?}");
+        let is_attribute = || field.name() != keys::MESSAGE && !field.name().starts_with("otel.");
+        match self.0.max_len().filter(|_| is_attribute()) {
+            None => format_into(&mut text, value),
+            Some(characters) => {
+                let room = (characters as usize).saturating_mul(char::MAX_LEN_UTF8);
+                format_into(&mut Bounded(&mut text, room), value);
+            }
+        }
         self.record_str(field, &text);
         if text.capacity() <= 4096 {
             let _ = SCRATCH.try_with(|scratch| scratch.set(text));
@@ -95,9 +106,21 @@ impl<D: Destination> Visit for Visitor<D> {
 }
 
 /// Formats a user's value. If that panics, the program must not be the one to pay.
-fn format_into(text: &mut String, value: fmt::Arguments<'_>) {
+fn format_into(text: &mut impl Write, value: fmt::Arguments<'_>) {
     if catch_unwind(AssertUnwindSafe(|| text.write_fmt(value))).is_err() {
-        text.push_str("<formatting panicked>");
+        let _ = text.write_str("<formatting panicked>");
+    }
+}
+
+/// Takes this many more bytes and discards the rest. An error could make a `Debug` panic.
+struct Bounded<'a>(&'a mut String, usize);
+
+impl Write for Bounded<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let Self(kept, room) = self;
+        kept.push_str(&text[..text.floor_char_boundary(*room)]);
+        *room = room.saturating_sub(text.len());
+        Ok(())
     }
 }
 
@@ -206,6 +229,10 @@ impl Destination for OwnSpan<'_> {
         set_error(self.handle, self.span, name, error);
     }
 
+    fn max_len(&self) -> Option<u32> {
+        self.handle.settings().max_value_len
+    }
+
     #[inline]
     fn formats(&mut self) -> bool {
         self.span.attributes.count_dropped(u32::from(!self.formats));
@@ -217,9 +244,15 @@ impl Destination for OwnSpan<'_> {
 ///
 /// A remote parent can still turn an unsampled span into a sampled one. That happens to roots, so
 /// a root keeps the fields that need no formatting. Whatever is not kept is counted as dropped.
+/// `awaits_parent` says that such a parent is to be expected, and then every field is kept.
 #[inline(always)]
-pub(super) fn record_new(handle: &Handle, open: &mut OpenSpan, fields: &span::Attributes<'_>) {
-    let formats = open.is_recording();
+pub(super) fn record_new(
+    handle: &Handle,
+    open: &mut OpenSpan,
+    fields: &span::Attributes<'_>,
+    awaits_parent: bool,
+) {
+    let formats = open.is_recording() || awaits_parent;
     let span = &mut open.record;
     if formats || span.head.parent_id == SpanId::NONE {
         fields.record(&mut Visitor(OwnSpan {
@@ -246,6 +279,10 @@ impl Destination for SharedSpan<'_> {
         self.0.spans().with_span(self.1, |span| {
             set_error(self.0, &mut span.record, name, error)
         });
+    }
+
+    fn max_len(&self) -> Option<u32> {
+        self.0.settings().max_value_len
     }
 }
 

@@ -1,26 +1,30 @@
 //! `tracing` callbacks to records, and the methods that `SpanExt` adds to a span.
 
+mod advice;
 mod bridge;
 mod event;
 mod ext;
 mod fields;
+mod interop;
+pub(crate) mod otel;
 
 use std::any::TypeId;
 use std::sync::OnceLock;
 
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_core::{Dispatch, Event, Interest, Metadata, Subscriber};
+use tracing_core::{Dispatch, Event, Interest, LevelFilter, Metadata, Subscriber};
+use tracing_subscriber::Registry;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
 pub(crate) use bridge::ContextBridge;
 pub use ext::{SpanExt, Status, current_ids};
-#[cfg(feature = "otel-0_33")]
+#[cfg(any(feature = "otel-0_32", feature = "otel-0_33"))]
 pub(crate) use ext::{locate, read_nearest};
+use interop::Interop;
 
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
 use crate::record::{self, Class, SpanContext};
-use crate::sys::thread;
 
 /// The layer that turns `tracing` spans into OTLP spans.
 ///
@@ -50,36 +54,32 @@ pub(crate) struct Started {
     pub location: bool,
     /// Whether a guard will shut the pipeline down.
     pub guarded: bool,
-    pub bridge: Option<&'static dyn ContextBridge>,
+    interop: Interop,
 }
 
 /// What the layer itself takes from the builder and the environment.
 #[derive(Debug)]
-#[allow(dead_code)]
 pub(crate) struct LayerOptions {
     pub location: bool,
     pub guarded: bool,
+    /// The version of OpenTelemetry's API in which entered spans become current.
     pub bridge: Option<&'static dyn ContextBridge>,
     pub gpu_only: bool,
     pub span_ext: bool,
 }
 
-#[allow(dead_code)]
 impl LayerOptions {
     /// Whether this build has the features that `gpu_only` needs.
-    pub const HAS_OTEL: bool = cfg!(any(feature = "otel-0_32", feature = "otel-0_33"));
+    pub const HAS_OTEL: bool = !otel::CONTEXTS.is_empty();
     /// Whether this build has the features that `span_ext` needs.
-    pub const HAS_SPAN_EXT: bool = cfg!(any(
-        feature = "tracing-opentelemetry-0_33",
-        feature = "tracing-opentelemetry-0_34"
-    ));
+    pub const HAS_SPAN_EXT: bool = !otel::SPAN_EXTS.is_empty();
 
     pub fn start(self, handle: Handle) -> Started {
         Started {
+            interop: Interop::new(&handle, &self),
             handle,
             location: self.location,
             guarded: self.guarded,
-            bridge: self.bridge,
         }
     }
 }
@@ -109,6 +109,12 @@ impl TenzrLayer {
     fn started(&self) -> Option<&Started> {
         self.started.get()?.as_ref()
     }
+
+    /// The layer, unless it leaves `tracing` spans to another.
+    #[inline]
+    fn recording(&self) -> Option<&Started> {
+        self.started().filter(|started| !started.interop.gpu_only)
+    }
 }
 
 impl Drop for TenzrLayer {
@@ -127,7 +133,7 @@ impl Started {
     /// lock, and stays in registers.
     #[inline(always)]
     fn usual_parent(&self, span: &Attributes<'_>) -> Option<SpanContext> {
-        (span.is_contextual() && self.bridge.is_none())
+        (span.is_contextual() && self.interop.is_alone)
             .then(|| self.handle.spans().lock_free_parent())?
     }
 
@@ -137,16 +143,32 @@ impl Started {
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
         self.handle.in_use();
-        self.begin(span, id, self.parent(span, id, subscriber));
+        if self.interop.gpu_only {
+            return;
+        }
+        let parent = self.parent(span, id, subscriber);
+        // Middleware formats the fields of a request's span, and only then sets its parent.
+        let awaits_parent = self.interop.has_span_ext()
+            && parent.as_ref().is_none_or(|parent| {
+                !parent.is_sampled() && span.fields().field("otel.kind").is_some()
+            })
+            && !self.handle.is_suspended();
+        self.begin(span, id, parent, awaits_parent);
     }
 
     #[inline(always)]
-    fn begin(&self, span: &Attributes<'_>, id: &Id, parent: Option<SpanContext>) {
+    fn begin(
+        &self,
+        span: &Attributes<'_>,
+        id: &Id,
+        parent: Option<SpanContext>,
+        awaits_parent: bool,
+    ) {
         self.handle
             .spans()
             .begin(id.into(), parent, Class::Span, |open| {
                 open.record.head.callsite = Some(span.metadata());
-                fields::record_new(&self.handle, open, span);
+                fields::record_new(&self.handle, open, span, awaits_parent);
             });
     }
 
@@ -172,13 +194,10 @@ impl Started {
     {
         let expose = |id: &Id| self.handle.spans().with_span(id.into(), OpenSpan::expose);
         if span.is_contextual() {
-            let entered = self
-                .handle
-                .spans()
-                .find_entered(|key| self.handle.spans().with_span(key, OpenSpan::expose));
-            if let Some(foreign) = self.bridge.and_then(ContextBridge::foreign_parent) {
-                return Some(self.handle.spans().adopt(foreign));
-            }
+            let spans = self.handle.spans();
+            let entered = spans
+                .foreign_parent()
+                .or_else(|| spans.find_entered(|key| spans.with_span(key, OpenSpan::expose)));
             if entered.is_some() || subscriber.current_span().id().is_none() {
                 return entered;
             }
@@ -205,39 +224,46 @@ where
         }
     }
 
-    // These two mute the exporter's threads for the whole subscriber. A subscriber of their own
-    // would do it too, but a second one slows every `tracing` call in the process.
+    // These two mute the exporter's threads for the whole subscriber.
     #[inline]
     fn enabled(&self, _: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        !thread::is_muted()
+        !crate::sys::thread::is_muted()
     }
 
     #[inline]
     fn event_enabled(&self, _: &Event<'_>, _: Context<'_, S>) -> bool {
-        !thread::is_muted()
+        !crate::sys::thread::is_muted()
     }
 
-    // The default asks `enabled`, and so would turn every callsite off when asked on a muted thread.
-    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+    fn register_callsite(&self, callsite: &'static Metadata<'static>) -> Interest {
+        if let Some(started) = self.recording() {
+            started.interop.note_callsite(callsite);
+        }
         Interest::always()
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        // Directly on the registry, `and_then` would take this hint for the other layer's too.
+        let is_heard_alone = TypeId::of::<S>() != TypeId::of::<Registry>();
+        (self.started()?.interop.gpu_only && is_heard_alone).then_some(LevelFilter::OFF)
     }
 
     fn on_new_span(&self, span: &Attributes<'_>, id: &Id, subscriber: Context<'_, S>) {
         let Some(started) = self.start() else { return };
         match started.usual_parent(span) {
-            Some(parent) => started.begin(span, id, Some(parent)),
+            Some(parent) => started.begin(span, id, Some(parent), false),
             None => started.begin_anywhere(span, id, &subscriber),
         }
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, _: Context<'_, S>) {
-        if let Some(started) = self.started() {
+        if let Some(started) = self.recording() {
             fields::record_late(&started.handle, id.into(), values);
         }
     }
 
     fn on_follows_from(&self, id: &Id, follows: &Id, _: Context<'_, S>) {
-        if let Some(Started { handle, .. }) = self.started()
+        if let Some(Started { handle, .. }) = self.recording()
             && handle.spans().is_span_recording(id.into())
         {
             // The other span may have closed already. The link is then counted as dropped.
@@ -253,7 +279,7 @@ where
     }
 
     fn on_event(&self, event: &Event<'_>, subscriber: Context<'_, S>) {
-        let Some(started) = self.started() else {
+        let Some(started) = self.recording() else {
             return;
         };
         let key = match event.parent() {
@@ -277,26 +303,35 @@ where
     }
 
     fn on_enter(&self, id: &Id, _: Context<'_, S>) {
-        if let Some(started) = self.started() {
-            started.handle.in_use();
-            started.handle.spans().enter(id.into());
-            if let Some(bridge) = started.bridge {
-                bridge.entered(&started.handle, id.into());
+        if let Some(Started {
+            handle, interop, ..
+        }) = self.recording()
+        {
+            handle.in_use();
+            handle.spans().enter(id.into());
+            if !interop.is_alone {
+                interop.entered(handle, id);
             }
         }
     }
 
-    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        if let Some(started) = self.started() {
-            if let Some(bridge) = started.bridge {
-                bridge.exited(&started.handle, id.into());
+    fn on_exit(&self, id: &Id, subscriber: Context<'_, S>) {
+        if let Some(Started {
+            handle, interop, ..
+        }) = self.recording()
+        {
+            if !interop.is_alone {
+                interop.exited(handle, id);
             }
-            started.handle.spans().exit(id.into());
+            handle.spans().exit(id.into());
+            if interop.is_examining() {
+                interop.examine(handle, id, subscriber.metadata(id));
+            }
         }
     }
 
     fn on_close(&self, id: Id, _: Context<'_, S>) {
-        if let Some(started) = self.started() {
+        if let Some(started) = self.recording() {
             started.handle.spans().end((&id).into());
         }
     }
@@ -308,8 +343,12 @@ where
             Some(std::ptr::from_ref(self).cast())
         } else if id == TypeId::of::<Handle>() {
             Some(std::ptr::from_ref(&self.started()?.handle).cast())
-        } else {
+        } else if id == TypeId::of::<Registry>() {
+            // Each outer layer asks this whenever a span closes.
             None
+        } else {
+            let started = self.started()?;
+            started.interop.downcast(&started.handle, id)
         }
     }
 }

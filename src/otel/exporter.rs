@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use opentelemetry_sdk::trace::SpanExporter;
 use tokio::task::spawn_blocking;
 
+use super::opentelemetry_sdk::trace::SpanExporter;
+use super::{opentelemetry, span_data};
 use crate::export::delivery::{Attempt, Flushed, Outcome, Transport};
-use crate::export::otlp::{Resource, span_data};
+use crate::export::otlp::Resource;
 
 /// Exporters block or use tokio as they please, and a blocking thread of the runtime allows both.
 pub(super) struct ExporterTransport<E>(Arc<E>);

@@ -1,7 +1,8 @@
 //! Finding the pipeline behind a subscriber.
 //!
 //! The layer answers a downcast to [`Handle`]. `reload::Layer` lets no downcast through, so a layer
-//! inside one is found by the address of the registry that it sits on.
+//! inside one is found by the address of the registry that it sits on. So is a second layer on the
+//! same subscriber.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,7 +17,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The layer was swapped into a subscriber, and has not yet learned which.
 const UNKNOWN: usize = 1;
-/// A downcast finds the layer, or it has been dropped.
+/// The layer has been dropped, or its subscriber has no registry and a downcast finds it.
 const NOT_NEEDED: usize = 2;
 
 fn registry_address(dispatch: &Dispatch) -> Option<usize> {
@@ -63,18 +64,51 @@ impl Handle {
 
     fn of_innermost_span() -> Option<Self> {
         let id = innermost_pipeline()?;
-        registry::find(|it| it.id() == id)
+        registry::find(|handle| handle.id() == id)
+    }
+
+    /// The pipeline with this [id](Self::id). The usual case takes no lock.
+    pub(crate) fn with_id(id: u64) -> Option<Self> {
+        let has_id = |handle: &Self| handle.id() == id;
+        Self::current()
+            .filter(has_id)
+            .or_else(|| registry::find(has_id))
+    }
+
+    /// The other pipelines whose layers are on the same subscriber. There are seldom any.
+    pub(crate) fn peers(&self) -> Vec<Self> {
+        match self.spans().neighbours().has_peers.load(Relaxed) {
+            true => self.search_for_peers(),
+            false => Vec::new(),
+        }
+    }
+
+    fn search_for_peers(&self) -> Vec<Self> {
+        let (address, mut peers) = (self.0.registry.load(Relaxed), Vec::<Self>::new());
+        while address > NOT_NEEDED
+            && let Some(peer) = registry::find(|other| {
+                let is_known = |known: &Self| known.id() == other.id();
+                other.0.registry.load(Relaxed) == address
+                    && !is_known(self)
+                    && !peers.iter().any(is_known)
+            })
+        {
+            peers.push(peer);
+        }
+        peers
     }
 
     /// Notes which subscriber the layer is part of.
     pub(crate) fn joined(&self, dispatch: &Dispatch) {
-        let found = dispatch.downcast_ref::<Self>().is_some();
-        if let Some(address) = found
-            .then_some(NOT_NEEDED)
-            .or_else(|| registry_address(dispatch))
-        {
+        let found = || dispatch.is::<Self>().then_some(NOT_NEEDED);
+        if let Some(address) = registry_address(dispatch).or_else(found) {
             self.0.registry.store(address, Relaxed);
             self.spans().set_subscriber(dispatch);
+            for peer in self.search_for_peers() {
+                for handle in [self, &peer] {
+                    handle.spans().neighbours().has_peers.store(true, Relaxed);
+                }
+            }
         }
     }
 

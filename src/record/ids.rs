@@ -115,6 +115,8 @@ pub(crate) struct SpanContext {
 
 impl SpanContext {
     pub const SAMPLED: u8 = 1;
+    /// The last 56 bits of the trace id are random.
+    pub const RANDOM: u8 = 2;
 
     /// No trace at all. Nothing under it is recorded.
     pub const NONE: Self = Self {

@@ -1,6 +1,12 @@
 //! Whether a trace is kept. The decision is a pure function of its id and its parent.
 
-use crate::record::{SpanContext, TraceId};
+use std::cell::Cell;
+use std::sync::Arc;
+
+use crate::record::{Carried, SpanContext, TraceId};
+
+/// The number of values that a trace's 56 bits of randomness can have.
+const RANDOMNESS: u64 = 1 << 56;
 
 /// Chooses which traces are recorded, as OpenTelemetry's samplers of the same names do.
 ///
@@ -35,7 +41,8 @@ impl Sampler {
     }
 
     /// Keeps this share of traces, from 0 to 1. The trace id decides, so services with the same
-    /// ratio keep the same traces.
+    /// ratio keep the same traces. Below 1, a trace that starts here states its ratio as `ot=th` in
+    /// its `tracestate`, so that a backend can estimate how many there were.
     pub const fn ratio(ratio: f64) -> Self {
         Self {
             ratio,
@@ -54,11 +61,55 @@ impl Sampler {
     #[inline]
     pub(crate) fn new_trace(&self) -> SpanContext {
         let trace_id = TraceId::random();
+        let (trace_id, is_kept, carried) = match self.ratio {
+            1.0.. => (trace_id, true, None),
+            _ => self.decide(trace_id),
+        };
         SpanContext {
             trace_id,
-            flags: self.keeps(trace_id).into(),
+            flags: is_kept.into(),
+            carried,
             ..SpanContext::NONE
         }
+    }
+
+    /// Decides for a new trace in a way that satisfies both rules that are in use.
+    ///
+    /// The specification keeps a trace whose randomness is at least a threshold, and takes that
+    /// randomness from the id's last seven bytes. The older rule, in [`keeps`](Self::keeps), mostly
+    /// goes by the byte before those. So the last seven decide, and that byte is drawn to agree.
+    #[inline]
+    fn decide(&self, id: TraceId) -> (TraceId, bool, Option<Arc<Carried>>) {
+        let bytes = self.ratio * 256.0;
+        if !(1.0..=255.0).contains(&bytes) {
+            let is_kept = self.keeps(id);
+            return (id, is_kept, is_kept.then(|| self.explicit_randomness(id)));
+        }
+        let threshold = self.threshold();
+        let is_kept = id.0 as u64 % RANDOMNESS >= threshold;
+        let (first, end) = match is_kept {
+            true => (0, bytes as u64),
+            false => (256 - (256.0 - bytes) as u64, 256),
+        };
+        let byte = first + (((id.0 >> 96) as u64 * (end - first)) >> 32);
+        let id = TraceId(id.0 & !(0xff << 56) | u128::from(byte) << 56);
+        (id, is_kept, is_kept.then(|| shared_state(threshold)))
+    }
+
+    /// The least randomness that is kept, to the four significant digits that are recommended.
+    fn threshold(&self) -> u64 {
+        let kept = (self.ratio * RANDOMNESS as f64) as u64;
+        let unit = 1 << (kept.ilog2() / 4 * 4 - 12);
+        RANDOMNESS - (kept + unit / 2) / unit * unit
+    }
+
+    /// For a ratio so near 0 or 1 that no byte agrees, the older rule decides, and the `tracestate`
+    /// gives randomness that leads to the same decision.
+    #[cold]
+    fn explicit_randomness(&self, id: TraceId) -> Arc<Carried> {
+        let threshold = RANDOMNESS - (self.ratio * RANDOMNESS as f64).ceil() as u64;
+        let randomness = !(id.0 as u64) >> 8;
+        state(threshold, &format!(";rv:{randomness:014x}"))
     }
 
     /// The flags of a span under a parent that this pipeline did not decide for.
@@ -73,4 +124,25 @@ impl Sampler {
     fn keeps(&self, trace_id: TraceId) -> bool {
         (trace_id.0 as u64 >> 1) < (self.ratio * (1u64 << 63) as f64) as u64
     }
+}
+
+fn state(threshold: u64, rest: &str) -> Arc<Carried> {
+    let digits = format!("{threshold:014x}");
+    let digits = &digits[..digits.trim_end_matches('0').len().max(1)];
+    Arc::new(Carried {
+        tracestate: format!("ot=th:{digits}{rest}"),
+        baggage: Vec::new(),
+    })
+}
+
+/// The traces that one thread starts share their `tracestate`, so a trace allocates nothing.
+fn shared_state(threshold: u64) -> Arc<Carried> {
+    thread_local!(static LAST: Cell<Option<(u64, Arc<Carried>)>> = const { Cell::new(None) });
+    let last = LAST.try_with(Cell::take).ok().flatten();
+    let shared = match last {
+        Some((known, shared)) if known == threshold => shared,
+        _ => state(threshold, ""),
+    };
+    let _ = LAST.try_with(|last| last.set(Some((threshold, shared.clone()))));
+    shared
 }

@@ -10,8 +10,8 @@ pub(crate) const TRACEPARENT: &str = "traceparent";
 pub(crate) const TRACESTATE: &str = "tracestate";
 pub(crate) const BAGGAGE: &str = "baggage";
 
-/// Sampled, and "the trace id is random". The other flags have no meaning yet and are cleared.
-const KNOWN_FLAGS: u8 = 0b11;
+/// The other flags have no meaning yet and are cleared.
+const KNOWN_FLAGS: u8 = SpanContext::SAMPLED | SpanContext::RANDOM;
 const MAX_TRACESTATE_MEMBERS: usize = 32;
 const MAX_BAGGAGE_MEMBERS: usize = 64;
 const MAX_BAGGAGE_BYTES: usize = 8192;
@@ -119,6 +119,16 @@ pub(crate) fn is_token(key: &str) -> bool {
     !key.is_empty() && key.bytes().all(allowed)
 }
 
+fn are_octets(text: &str) -> bool {
+    text.bytes()
+        .all(|byte| byte.is_ascii_graphic() && !b"\"\\,".contains(&byte))
+}
+
+/// Whether `text` may follow the value of a baggage item.
+pub(crate) fn are_properties(text: &str) -> bool {
+    text.split([' ', '\t']).all(are_octets)
+}
+
 /// Reads `baggage` into `items`. Malformed members, and those past the limits, are left out.
 /// The error names the first of them by its position, since baggage can be private.
 pub(crate) fn parse_baggage(header: &str, items: &mut Vec<BaggageItem>) -> Result<()> {
@@ -130,16 +140,12 @@ pub(crate) fn parse_baggage(header: &str, items: &mut Vec<BaggageItem>) -> Resul
             return answer.and(Err(Error::new(ErrorKind::InvalidInput, message)));
         }
         let (pair, properties) = member.split_at(member.find(';').unwrap_or(member.len()));
-        let octets = |text: &str| {
-            text.bytes()
-                .all(|b| b.is_ascii_graphic() && !b"\"\\".contains(&b))
-        };
         let added = match pair
             .split_once('=')
             .map(|(key, value)| (trim(key), trim(value)))
         {
             Some((key, value))
-                if is_token(key) && octets(value) && properties.split([' ', '\t']).all(octets) =>
+                if is_token(key) && are_octets(value) && are_properties(properties) =>
             {
                 let item = BaggageItem {
                     key: key.to_owned(),

@@ -131,3 +131,33 @@ fn with_no_layer_nothing_happens_and_errors_say_why() {
         );
     });
 }
+
+#[test]
+fn a_remote_parent_reaches_both_of_two_layers_or_neither() {
+    let collectors = [Collector::start(), Collector::start()];
+    let [(a, first), (b, second)] = collectors
+        .each_ref()
+        .map(|collector| collector.builder().build().unwrap());
+    let inner = reload::Layer::new(a).0;
+    with_default(registry().with(inner).with(b), || {
+        let joined = info_span!("joined");
+        joined.set_traceparent(TRACEPARENT).unwrap();
+        joined.set_tracestate("rojo=1").unwrap();
+        joined.set_attribute("user", 7);
+        // Only the outer layer has given out these ids.
+        let read = info_span!("read");
+        read.trace_id().unwrap();
+        let error = read.set_traceparent(TRACEPARENT).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidState);
+    });
+    first.shutdown().and(second.shutdown()).unwrap();
+    for spans in collectors.map(|collector| collector.spans()) {
+        let joined = spans.one("joined");
+        assert!(TRACEPARENT.contains(&hex(&joined.trace_id)));
+        assert_eq!(
+            (&*joined.trace_state, joined.get("user").int()),
+            ("rojo=1", 7)
+        );
+        assert!(spans.one("read").parent_span_id.is_empty());
+    }
+}

@@ -1,32 +1,94 @@
 //! What new work hangs under. Every producer asks [`OpenSpans::current_parent`].
 
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
+
 use tracing_core::Dispatch;
 use tracing_core::span::Id;
 use tracing_subscriber::Registry;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::span::Mode;
 use super::{OpenSpan, OpenSpans, SpanKey, entered};
-use crate::record::SpanContext;
+use crate::record::{SpanContext, SpanId, SpanRecord};
+
+/// Finds the current span of another tracing library.
+type FindForeign = Box<dyn Fn(&OpenSpans) -> Option<SpanContext> + Send + Sync>;
 
 /// What a pipeline knows of the other tracers in its process.
-#[derive(Debug, Default)]
-#[allow(dead_code)]
-pub(super) struct Neighbours {}
+#[derive(Default)]
+pub(crate) struct Neighbours {
+    foreign: OnceLock<FindForeign>,
+    /// Another pipeline's layer is on the same subscriber.
+    pub(in crate::pipeline) has_peers: AtomicBool,
+    /// One bit for each piece of advice about them that has been given.
+    advice_given: AtomicU32,
+}
 
-impl OpenSpans {
-    /// Enters a range or a stand-in: anything but a `tracing` span.
-    #[allow(dead_code)]
-    pub(crate) fn enter_range(&self, key: SpanKey) {
-        self.enter(key);
+impl Neighbours {
+    /// From now on, the span that `find` returns is the parent of new work. `find` settles its
+    /// sampling, and must not hold this pipeline's `Handle`.
+    pub fn follow(&self, find: impl Fn(&OpenSpans) -> Option<SpanContext> + Send + Sync + 'static) {
+        let _ = self.foreign.set(Box::new(find));
     }
 
-    /// What work that begins here hangs under: the entered span, or, in a task whose own span a
-    /// filter hides, the nearest visible ancestor of that.
+    /// True the first time that it is asked about `number`.
+    pub fn is_new_advice(&self, number: u32) -> bool {
+        self.advice_given.fetch_or(1 << number, Relaxed) & 1 << number == 0
+    }
+}
+
+thread_local! {
+    /// Ranges that this thread has entered, each with the foreign span that was current then.
+    static INSIDE_FOREIGN: RefCell<Vec<(SpanKey, SpanId)>> = const { RefCell::new(Vec::new()) };
+}
+
+impl OpenSpans {
+    pub(crate) fn neighbours(&self) -> &Neighbours {
+        &self.neighbours
+    }
+
+    /// What work that begins here hangs under: a [foreign span](Self::foreign_parent), or the
+    /// entered span, or, in a task whose own span a filter hides, the nearest visible ancestor.
     #[inline]
     pub(crate) fn current_parent(&self) -> Option<SpanContext> {
-        self.lock_free_parent()
-            .filter(|_| !self.emitter.is_orphaned())
-            .or_else(|| self.search_for_parent())
+        self.foreign_parent().or_else(|| {
+            self.lock_free_parent()
+                .filter(|_| !self.emitter.is_orphaned())
+                .or_else(|| self.search_for_parent())
+        })
+    }
+
+    /// The current span of the library that this pipeline [follows](Neighbours::follow), unless
+    /// this thread has entered a range since that span became current.
+    #[inline]
+    pub(crate) fn foreign_parent(&self) -> Option<SpanContext> {
+        let foreign = self.neighbours.foreign.get()?(self)?;
+        let is_covered = self.find_entered(Some).is_some_and(|innermost| {
+            let entry = (innermost, foreign.span_id);
+            let is_inside = INSIDE_FOREIGN.try_with(|ranges| ranges.borrow().contains(&entry));
+            is_inside == Ok(true) || !foreign.is_span()
+        });
+        (!is_covered).then_some(foreign)
+    }
+
+    /// Enters a range or a stand-in: anything but a `tracing` span.
+    #[inline]
+    pub(crate) fn enter_range(&self, key: SpanKey) {
+        if let Some(foreign) = self.neighbours.foreign.get().and_then(|find| find(self)) {
+            let _ = INSIDE_FOREIGN.try_with(|ranges| {
+                let mut ranges = ranges.borrow_mut();
+                // Leaving a range costs nothing here, so its entry goes when the next one comes.
+                ranges.retain(|(range, _)| {
+                    self.find_entered(|other| (other == *range).then_some(()))
+                        .is_some()
+                });
+                ranges.push((key, foreign.span_id));
+            });
+        }
+        self.enter(key);
     }
 
     /// The fast path of [`current_parent`](Self::current_parent): the entered span has had a child
@@ -56,14 +118,51 @@ impl OpenSpans {
     }
 
     #[inline(always)]
-    pub(super) fn or_new_trace(&self, parent: Option<SpanContext>) -> SpanContext {
+    pub(crate) fn or_new_trace(&self, parent: Option<SpanContext>) -> SpanContext {
         match parent {
             Some(parent) if parent.is_span() => parent,
-            other => SpanContext {
-                carried: other.and_then(|context| context.carried),
-                ..self.settings.sampler.new_trace()
-            },
+            Some(stand_in) => self.new_trace_after(stand_in),
+            None => self.settings.sampler.new_trace(),
         }
+    }
+
+    /// A new trace that keeps what a context with no span carries.
+    #[cold]
+    fn new_trace_after(&self, stand_in: SpanContext) -> SpanContext {
+        let mut trace = self.settings.sampler.new_trace();
+        match (&mut trace.carried, stand_in.carried) {
+            (Some(own), Some(given)) => Arc::make_mut(own).baggage.clone_from(&given.baggage),
+            (own @ None, given) => *own = given,
+            (Some(_), None) => {}
+        }
+        trace
+    }
+
+    /// A span's context for children and readers, and whether the span is being recorded.
+    #[allow(dead_code, reason = "only the OpenTelemetry features use it")]
+    pub(crate) fn exposed(&self, key: SpanKey) -> Option<(SpanContext, bool)> {
+        self.with_span(key, |span| (span.expose(), span.is_recording()))
+    }
+
+    /// Whether something has read a span's ids, so that its parent can no longer change.
+    pub(crate) fn is_fixed(&self, key: SpanKey) -> bool {
+        self.with_span(key, |span| span.seen) == Some(true)
+    }
+
+    /// Changes a span that is being recorded, or that a remote parent may yet have recorded.
+    #[allow(dead_code, reason = "only the OpenTelemetry features use it")]
+    pub(crate) fn unless_left_out(&self, key: SpanKey, change: impl FnOnce(&mut SpanRecord)) {
+        self.with_span(key, |span| {
+            if span.is_recording() || span.mode == Mode::Unsampled && !span.seen {
+                change(&mut span.record);
+            }
+        });
+    }
+
+    /// Reads a `tracing` span, or its nearest visible ancestor if a per-layer filter hides it.
+    pub(crate) fn read_nearest<T>(&self, key: SpanKey, read: fn(&mut OpenSpan) -> T) -> Option<T> {
+        let visit = |key| self.with_span(key, read);
+        visit(key).or_else(|| self.find_upwards(|_| Some(Id::from_u64(key.0)), visit))
     }
 
     /// Applies the sampler to a parent from outside this pipeline.
@@ -88,10 +187,15 @@ impl OpenSpans {
         from: impl FnOnce(&Dispatch) -> Option<Id>,
         mut visit: impl FnMut(SpanKey) -> Option<T>,
     ) -> Option<T> {
-        let dispatch = self.subscriber.get()?.upgrade()?;
+        let dispatch = self.subscriber()?;
         let id = from(&dispatch)?;
         let mut scope = dispatch.downcast_ref::<Registry>()?.span(&id)?.scope();
         scope.find_map(|span| visit((&span.id()).into()))
+    }
+
+    /// The subscriber that the layer is part of, once that is known.
+    pub(crate) fn subscriber(&self) -> Option<Dispatch> {
+        self.subscriber.get()?.upgrade()
     }
 
     pub(in crate::pipeline) fn set_subscriber(&self, dispatch: &Dispatch) {

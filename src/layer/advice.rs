@@ -1,0 +1,130 @@
+//! Noticing a set-up that splits or doubles traces, and saying once which setting mends it.
+
+use std::cell::Cell;
+
+use tracing_core::Metadata;
+use tracing_core::span::Id;
+
+use super::otel::{CONTEXTS, SPAN_EXTS};
+use crate::pipeline::Handle;
+
+/// How many exits from spans are examined, from the start and after each new sign of middleware.
+pub(super) const EXITS_EXAMINED: u32 = 1000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Advice {
+    TwoLayers,
+    OtherTracer,
+    SpanExtIsOff,
+    SpanExtIsUnreached,
+    #[allow(dead_code, reason = "only the tracing-opentelemetry features give it")]
+    ParentOfHiddenSpan,
+    NoCurrentSpan,
+}
+
+impl Advice {
+    fn text(self) -> &'static str {
+        match self {
+            Self::TwoLayers => {
+                "tenzr and tracing-opentelemetry's layer both record each span, so traces are \
+                 doubled; keep that layer and set TENZR_SPANS=gpu, or remove it and set \
+                 TENZR_OTEL_SPAN_EXT=true"
+            }
+            Self::OtherTracer => {
+                "OpenTelemetry's current span is in another trace than tenzr's, so traces are \
+                 split or doubled; set TENZR_SPANS=gpu to add only GPU spans to OpenTelemetry's \
+                 traces, or call activate_context(true) to join the spans of its API to tenzr's"
+            }
+            Self::SpanExtIsOff => {
+                "this program uses OpenTelemetrySpanExt, which does not act on tenzr's spans, so \
+                 they miss the traces that it joins; set TENZR_SPANS=gpu if you keep \
+                 tracing-opentelemetry's layer (feature otel-0_33 or otel-0_32), or \
+                 TENZR_OTEL_SPAN_EXT=true if tenzr replaces it (feature \
+                 tracing-opentelemetry-0_34 or -0_33)"
+            }
+            Self::SpanExtIsUnreached => {
+                "TENZR_OTEL_SPAN_EXT is on, but the middleware's calls do not reach tenzr, so \
+                 traces are split; turn on the tracing-opentelemetry-* feature of the version that \
+                 the middleware uses, and keep the layer out of reload::Layer"
+            }
+            Self::ParentOfHiddenSpan => {
+                "set_parent was called on a span that a filter hides from tenzr, so its children \
+                 miss the caller's trace; let that span through the layer's filter (for axum's and \
+                 tonic's middleware, otel::tracing=trace)"
+            }
+            Self::NoCurrentSpan => {
+                "TENZR_SPANS=gpu, but OpenTelemetry has no current span inside this tracing span, \
+                 so GPU spans and ranges there start traces of their own; turn on the otel-* \
+                 feature of the version that the program uses, or its tracing-opentelemetry-* \
+                 feature if context activation is off"
+            }
+        }
+    }
+}
+
+/// Gives each piece of advice once for a pipeline.
+pub(super) fn give(handle: &Handle, advice: Advice) {
+    if handle.spans().neighbours().is_new_advice(advice as u32) {
+        handle.say(advice.text().to_owned());
+    }
+}
+
+/// Whether a span comes from axum-tracing-opentelemetry or tonic-tracing-opentelemetry. Both call
+/// `OpenTelemetrySpanExt` on each of their spans before they enter it.
+pub(super) fn is_from_middleware(span: &Metadata<'_>) -> bool {
+    span.is_span() && span.target() == "otel::tracing"
+}
+
+thread_local!(static IS_PROBING: Cell<bool> = const { Cell::new(false) });
+
+/// Whether tenzr itself is looking for tracing-opentelemetry's layer, and so must not answer as one.
+pub(super) fn is_probing() -> bool {
+    IS_PROBING.get()
+}
+
+/// What the layer knows as it leaves a span.
+pub(super) struct Evidence<'a> {
+    pub handle: &'a Handle,
+    pub span: &'a Id,
+    pub is_from_middleware: bool,
+    pub activates: bool,
+    pub has_span_ext: bool,
+    /// `OpenTelemetrySpanExt` has looked for a layer in this subscriber.
+    pub was_asked: bool,
+}
+
+impl Evidence<'_> {
+    pub fn advice(&self) -> Option<Advice> {
+        if self.has_real_layer() {
+            Some(Advice::TwoLayers)
+        } else if self.has_span_ext {
+            (self.is_from_middleware && !self.was_asked).then_some(Advice::SpanExtIsUnreached)
+        } else if self.is_from_middleware || self.was_asked {
+            Some(Advice::SpanExtIsOff)
+        } else {
+            (!self.activates && self.is_in_another_trace()).then_some(Advice::OtherTracer)
+        }
+    }
+
+    fn has_real_layer(&self) -> bool {
+        let Some(dispatch) = self.handle.spans().subscriber() else {
+            return false;
+        };
+        let outer = IS_PROBING.replace(true);
+        let mut versions = SPAN_EXTS.iter();
+        let found =
+            versions.any(|(version, _)| version.real_context(self.span, &dispatch).is_some());
+        IS_PROBING.set(outer);
+        found
+    }
+
+    /// Whether another tracer's span is current, in a trace that the span being left is not in.
+    fn is_in_another_trace(&self) -> bool {
+        let mut theirs = CONTEXTS.iter().filter_map(|api| api.recording_trace());
+        theirs.any(|trace_id| {
+            let spans = self.handle.spans();
+            let ours = spans.with_span(self.span.into(), |open| open.record.head.trace_id);
+            ours.is_some_and(|ours| ours != trace_id)
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! How the layer shares a process with OpenTelemetry: beside its SDK, or in its place.
+
+use std::any::TypeId;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use tracing_core::span::Id;
+use tracing_core::{LevelFilter, Metadata};
+use tracing_subscriber::filter::Filtered;
+use tracing_subscriber::layer::{Context, Filter};
+use tracing_subscriber::{Layer, Registry};
+
+use super::LayerOptions;
+use super::advice::{self, Advice, EXITS_EXAMINED, Evidence};
+use super::bridge::{ContextBridge, Responder};
+use super::otel::{CONTEXTS, SPAN_EXTS};
+use crate::pipeline::{Handle, OpenSpans};
+use crate::record::SpanContext;
+
+#[derive(Debug)]
+pub(super) struct Interop {
+    /// The layer records no `tracing` span or event.
+    pub gpu_only: bool,
+    /// Neither `gpu_only` nor activation is on, so the layer alone decides on parents.
+    pub is_alone: bool,
+    /// The versions of the API in which entered spans become current.
+    activated: Vec<&'static dyn ContextBridge>,
+    responders: Vec<Box<dyn Responder>>,
+    /// How many more exits to examine for [`advice`].
+    exits_left: AtomicU32,
+    was_asked: AtomicBool,
+    absent: Filtered<Option<Nothing>, Nothing, Registry>,
+}
+
+impl Interop {
+    pub fn new(handle: &Handle, options: &LayerOptions) -> Self {
+        let span_exts = if options.span_ext { SPAN_EXTS } else { &[] };
+        let activated: Vec<_> = match options.bridge {
+            _ if options.gpu_only => Vec::new(),
+            _ if options.span_ext => span_exts.iter().map(|(_, api)| *api).collect(),
+            bridge => Vec::from_iter(bridge),
+        };
+        let neighbours = handle.spans().neighbours();
+        if options.gpu_only {
+            let (pipeline, has_followed) = (handle.id(), AtomicBool::new(false));
+            neighbours.follow(move |spans| sdk_parent(spans, pipeline, &has_followed));
+        } else if !activated.is_empty() {
+            let apis = activated.clone();
+            neighbours.follow(move |spans| {
+                let parent = apis.iter().find_map(|api| api.foreign_parent())?;
+                Some(spans.adopt(parent))
+            });
+        }
+        let responders = span_exts
+            .iter()
+            .map(|(version, _)| version.responder(handle));
+        Self {
+            gpu_only: options.gpu_only,
+            is_alone: !options.gpu_only && activated.is_empty(),
+            activated,
+            responders: responders.collect(),
+            exits_left: AtomicU32::new(if CONTEXTS.is_empty() {
+                0
+            } else {
+                EXITS_EXAMINED
+            }),
+            was_asked: AtomicBool::new(false),
+            absent: Filtered::new(None, Nothing),
+        }
+    }
+
+    pub fn has_span_ext(&self) -> bool {
+        !self.responders.is_empty()
+    }
+
+    pub fn entered(&self, handle: &Handle, span: &Id) {
+        for api in &self.activated {
+            api.entered(handle, span.into());
+        }
+    }
+
+    pub fn exited(&self, handle: &Handle, span: &Id) {
+        for api in &self.activated {
+            api.exited(handle, span.into());
+        }
+    }
+
+    pub fn note_callsite(&self, callsite: &Metadata<'_>) {
+        if advice::is_from_middleware(callsite) {
+            self.exits_left.store(EXITS_EXAMINED, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn is_examining(&self) -> bool {
+        self.exits_left.load(Relaxed) != 0
+    }
+
+    /// Looks for a faulty set-up, as the thread leaves a span.
+    #[cold]
+    pub fn examine(&self, handle: &Handle, span: &Id, callsite: Option<&Metadata<'_>>) {
+        let count_down = |left: u32| left.checked_sub(1);
+        let _ = self.exits_left.fetch_update(Relaxed, Relaxed, count_down);
+        if handle.is_suspended() {
+            return;
+        }
+        let evidence = Evidence {
+            handle,
+            span,
+            is_from_middleware: callsite.is_some_and(advice::is_from_middleware),
+            activates: !self.activated.is_empty(),
+            has_span_ext: self.has_span_ext(),
+            was_asked: self.was_asked.load(Relaxed),
+        };
+        if let Some(advice) = evidence.advice() {
+            self.exits_left.store(0, Relaxed);
+            advice::give(handle, advice);
+        }
+    }
+
+    /// As `Layer::downcast_raw`: the pointer has the type that was asked for, and points into `self`.
+    #[inline(never)]
+    pub fn downcast(&self, handle: &Handle, type_id: TypeId) -> Option<*const ()> {
+        if self.gpu_only {
+            // SAFETY: the caller gets that layer's own answer, under the same contract.
+            return unsafe { self.absent.downcast_raw(type_id) };
+        }
+        // A forked child may find a scratch span locked for good.
+        if advice::is_probing() || handle.is_orphaned() {
+            return None;
+        }
+        if !self.was_asked.load(Relaxed)
+            && SPAN_EXTS
+                .iter()
+                .any(|(version, _)| version.is_request(type_id))
+        {
+            self.was_asked.store(true, Relaxed);
+            self.exits_left.store(EXITS_EXAMINED, Relaxed);
+        }
+        let mut responders = self.responders.iter();
+        responders.find_map(|responder| responder.downcast(type_id))
+    }
+}
+
+/// The span of the program's own SDK that GPU work begun here belongs to. Its sampling stands.
+fn sdk_parent(spans: &OpenSpans, pipeline: u64, has_followed: &AtomicBool) -> Option<SpanContext> {
+    if let Some(parent) = CONTEXTS.iter().find_map(|api| api.current_span()) {
+        return Some(followed(parent, has_followed));
+    }
+    let dispatch = spans.subscriber()?;
+    let current = dispatch.current_span().id()?.clone();
+    // With context activation off, only tracing-opentelemetry's layer knows the span's ids.
+    let parent = spans.find_upwards(
+        |_| Some(current),
+        |key| {
+            let (span, mut versions) = (Id::from_u64(key.0), SPAN_EXTS.iter());
+            versions.find_map(|(version, _)| version.real_context(&span, &dispatch))
+        },
+    );
+    if parent.is_none()
+        && !has_followed.load(Relaxed)
+        && let Some(handle) = Handle::with_id(pipeline)
+    {
+        advice::give(&handle, Advice::NoCurrentSpan);
+    }
+    parent.map(|parent| followed(parent, has_followed))
+}
+
+fn followed(parent: SpanContext, has_followed: &AtomicBool) -> SpanContext {
+    if !has_followed.load(Relaxed) {
+        has_followed.store(true, Relaxed);
+    }
+    parent
+}
+
+/// A layer and a filter that want nothing.
+///
+/// A layer with no filter turns on every span that the other layers' filters leave off. Such a span
+/// then becomes `Span::current()`, and has no OpenTelemetry context to propagate. So with
+/// `gpu_only`, the layer answers tracing-subscriber's private downcasts as a filtered `None` does.
+#[derive(Debug)]
+struct Nothing;
+
+impl Layer<Registry> for Nothing {}
+
+impl Filter<Registry> for Nothing {
+    fn enabled(&self, _: &Metadata<'_>, _: &Context<'_, Registry>) -> bool {
+        false
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(LevelFilter::OFF)
+    }
+}

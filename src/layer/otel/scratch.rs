@@ -1,0 +1,82 @@
+//! Spans that exist only to give tracing-opentelemetry somewhere to keep its data.
+
+use tracing_core::callsite::DefaultCallsite;
+use tracing_core::metadata::Kind;
+use tracing_core::span::{Attributes, Id, Record};
+use tracing_core::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::Registry;
+use tracing_subscriber::registry::{Data, LookupSpan};
+
+use crate::sys::sync::QuickLock;
+
+static CALLSITE: DefaultCallsite = DefaultCallsite::new(&METADATA);
+static METADATA: Metadata<'static> = tracing_core::metadata! {
+    name: "",
+    target: "",
+    level: Level::TRACE,
+    fields: &[],
+    callsite: &CALLSITE,
+    kind: Kind::SPAN,
+};
+
+/// Opens a span with no fields, whose parent is whatever the subscriber takes for current.
+pub(super) fn open(subscriber: &impl Subscriber) -> Id {
+    let no_values = METADATA.fields().value_set(&[]);
+    subscriber.new_span(&Attributes::new(&METADATA, &no_values))
+}
+
+/// A subscriber that lends out the same few spans again and again. It is never a dispatcher.
+///
+/// The registry's spans are never closed: a registry frees nothing that is closed during another
+/// registry's `on_close`, which is where a log formatter may call from.
+pub(super) struct Scratch {
+    registry: Registry,
+    idle: QuickLock<Vec<Id>>,
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        let mut registry = Registry::default();
+        // All registries read one thread-local for the verdicts of per-layer filters, and one with
+        // no filter asserts that there are none.
+        registry.register_filter();
+        Self {
+            registry,
+            idle: QuickLock::new(Vec::new()),
+        }
+    }
+
+    /// Takes back a span that has been closed.
+    pub fn give_back(&self, id: Id) {
+        self.idle.lock().push(id);
+    }
+}
+
+impl Subscriber for Scratch {
+    fn new_span(&self, span: &Attributes<'_>) -> Id {
+        let idle = self.idle.lock().pop();
+        idle.unwrap_or_else(|| self.registry.new_span(span))
+    }
+
+    fn try_close(&self, _: Id) -> bool {
+        true
+    }
+
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn event(&self, _: &Event<'_>) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+impl<'a> LookupSpan<'a> for Scratch {
+    type Data = Data<'a>;
+
+    fn span_data(&'a self, id: &Id) -> Option<Data<'a>> {
+        self.registry.span_data(id)
+    }
+}
