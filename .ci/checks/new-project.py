@@ -6,10 +6,11 @@ from __future__ import annotations
 import json
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 from support.jaeger import Jaeger, named
-from support.process import ROOT, passed, run
+from support.process import ROOT, environment, passed, run
 from support.project import COMMON, PROGRAMS, Project, cargo, empty_folder, metadata
 
 README = (ROOT / "README.md").read_text()
@@ -42,13 +43,15 @@ def git_url() -> str:
     return folder.as_uri()
 
 
-def unpack_package() -> None:
+def unpack_package() -> Path:
     """Puts what `cargo package` makes where the README's dependency line looks for it."""
     cargo("package", "--quiet", "--locked", "--no-verify", "--allow-dirty")
     [version] = [it["version"] for it in metadata()["packages"] if it["name"] == "tenzr"]
     archive = Path(metadata()["target_directory"]) / f"package/tenzr-{version}.crate"
     # With the archive's own fixed times, cargo would take an earlier build for fresh.
-    run("tar", "-xzmf", archive, "--strip-components=1", cwd=empty_folder("tenzr"))
+    folder = empty_folder("tenzr")
+    run("tar", "-xzmf", archive, "--strip-components=1", cwd=folder)
+    return folder
 
 
 def readme_runs(jaeger: Jaeger, name: str, dependencies: str) -> Project:
@@ -70,28 +73,34 @@ def readme_runs(jaeger: Jaeger, name: str, dependencies: str) -> Project:
     return project
 
 
-def command_installs(url: str) -> None:
+def command_installs(source: str, *location: str | Path) -> None:
     home = empty_folder("installed")
     install = ("install", "--quiet", "--debug", "--locked", "--features=cli", "--root", home)
-    cargo(*install, "--git", url, "tenzr", cwd=home)
+    cargo(*install, *location, cwd=home)
     kernel = {"ph": "X", "cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "ts": 5, "dur": 40}
     (home / "trace.json").write_text(json.dumps({"traceEvents": [kernel]}))
     report = json.loads(run(home / "bin/tenzr", "report", "trace.json", "--json", cwd=home))
     assert [device["busy_us"] for device in report["devices"]] == [40], report
-    passed("the command installs from a git URL, and reports on a trace")
+    traced = (home / "bin/tenzr", "run", "--output", "run.json", "--", "vulkaninfo", "--summary")
+    ran = subprocess.run(traced, cwd=home, env=environment(), capture_output=True, text=True)
+    # The layer has loaded if it can name the device on which nothing ran.
+    assert ran.returncode == 0 and "no GPU work was measured on" in ran.stderr, ran.stderr
+    passed(f"the command installs from {source}, reports on a trace, and carries its Vulkan layer")
 
 
 def main() -> None:
     [dependencies] = blocks("toml")
     assert BESIDE in dependencies, dependencies
     url = git_url()
-    unpack_package()
+    package = unpack_package()
     with Jaeger.start() as jaeger:
         readme_runs(jaeger, "from-git", dependencies.replace(BESIDE, f'git = "{url}"'))
         readme_runs(jaeger, "from-package", dependencies)
         project = readme_runs(jaeger, "two-versions", dependencies + UNRELATED_OPENTELEMETRY)
         assert (project.folder / "Cargo.lock").read_text().count('name = "opentelemetry"\n') == 2
-    command_installs(url)
+    run("bash", "-c", "source scripts/lib/common.sh; has vulkaninfo || apt_install vulkan-tools")
+    command_installs("a git URL", "--git", url, "tenzr")
+    command_installs("the package", "--path", package)
 
 
 if __name__ == "__main__":

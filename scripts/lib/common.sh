@@ -78,3 +78,21 @@ need_adapter() {
     fi
     has_adapter || die "$missing, even with Mesa; check the WGPU_* and VK_* variables"
 }
+
+# Installs Khronos's validation layer, under which the tests run the automatic front ends.
+need_validation_layer() {
+    local folder
+    for folder in /usr/share /usr/local/share /etc "${VULKAN_SDK:-/usr}/share"; do
+        [[ -e $folder/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ]] && return
+    done
+    say "Vulkan's validation layer is missing, so it will be installed with the system's package manager"
+    if has apt-get; then
+        apt_install vulkan-validationlayers
+    elif has dnf; then
+        as_root dnf install -y vulkan-validation-layers
+    elif has pacman; then
+        as_root pacman -S --needed --noconfirm vulkan-validation-layers
+    else
+        die "there is no apt-get, dnf or pacman; install Khronos's validation layer yourself"
+    fi
+}
