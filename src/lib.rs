@@ -37,6 +37,9 @@ pub mod gpu;
 #[cfg(feature = "hardware")]
 pub mod hardware;
 pub mod marker;
+#[cfg(feature = "otel-0_32")]
+#[path = "otel/v0_32.rs"]
+pub mod otel_0_32;
 #[cfg(feature = "otel-0_33")]
 #[path = "otel/mod.rs"]
 pub mod otel_0_33;
