@@ -2,4 +2,5 @@
 
 pub(crate) mod console;
 pub(crate) mod delivery;
+pub(crate) mod net;
 pub(crate) mod otlp;

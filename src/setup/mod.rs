@@ -3,7 +3,10 @@
 mod builder;
 mod endpoint;
 mod guard;
+mod host_names;
+mod problems;
 mod resolve;
+mod resource;
 mod vars;
 
 pub use builder::Builder;
@@ -12,11 +15,10 @@ pub use guard::Guard;
 use crate::Result;
 use crate::export::console::ConsoleSink;
 use crate::export::delivery::{Exporter, Policy};
-use crate::export::otlp::{self, MetricSink};
+use crate::export::otlp::{self, MetricSink, SharedResource};
 use crate::format::FileSink;
 use crate::layer::{LayerOptions, Started, TenzrLayer};
 use crate::pipeline::{Diagnostics, Handle, Sink};
-use crate::record::{Named, Note, keys};
 
 /// The layer as set up from the environment. See [the type](struct@TenzrLayer).
 #[allow(non_upper_case_globals)]
@@ -50,24 +52,29 @@ fn start(builder: Builder, guarded: bool) -> Result<Started> {
         diagnostics.say(&format!("{error}; {consequence}"));
         Ok(())
     };
-    for (error, consequence) in plan.problems {
+    for (error, consequence) in plan.problems.errors {
         put_up_with(error, consequence)?;
     }
-    plan.remarks.iter().for_each(|it| diagnostics.say(it));
+    for remark in &plan.problems.remarks {
+        diagnostics.say(remark);
+    }
 
     // Before the worker starts, so that a bad path leaves none behind.
     let mut trace_file = None;
     if let Some(path) = &plan.trace_file {
         match FileSink::create(&path.value, diagnostics.clone()) {
             Ok(sink) => trace_file = Some(sink),
-            Err(error) => put_up_with(path.bad(error), "no trace file will be written")?,
+            Err(error) => put_up_with(
+                path.bad(&error).caused_by(error),
+                "no trace file will be written",
+            )?,
         }
     }
 
-    let resource = &plan.resource;
+    let resource = SharedResource::new(plan.resource.clone().into());
     let mut transports = Vec::from_iter(
         plan.traces
-            .map(|it| (otlp::transport(it, resource), plan.policy)),
+            .map(|endpoint| (otlp::transport(endpoint, &resource), plan.policy)),
     );
     if !plan.settings.disabled {
         // The specification says that an exporter is never called concurrently.
@@ -79,7 +86,7 @@ fn start(builder: Builder, guarded: bool) -> Result<Started> {
             builder
                 .transports
                 .into_iter()
-                .map(|make| (make(resource), in_turn)),
+                .map(|make| (make(&plan.resource), in_turn)),
         );
     }
     let handle = Handle::start(plan.settings, diagnostics.clone(), |context| {
@@ -96,19 +103,18 @@ fn start(builder: Builder, guarded: bool) -> Result<Started> {
             sinks.push(Box::new(ConsoleSink::new(context.open_account())));
         }
         if let Some(endpoint) = plan.metrics {
-            sinks.push(Box::new(MetricSink::new(endpoint, resource, context)));
+            sinks.push(Box::new(MetricSink::new(endpoint, &resource, context)));
         }
         sinks
     })?;
-    if let Some((_, name)) = resource.0.iter().find(|it| it.0 == keys::SERVICE_NAME) {
-        handle.note(Note::Name(Named::Process, name.borrowed().to_string()));
-    }
+    handle.adopt_resource(resource);
     if let Some(sink) = trace_file {
         handle.attach(Box::new(sink));
     }
     if plan.flush_on_signal {
         handle.flush_on_signal();
     }
+    crate::frontend::vulkan::offer_current_span();
     let options = LayerOptions {
         location: plan.encoding.location,
         guarded,

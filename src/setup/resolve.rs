@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::Builder;
-use super::endpoint::Signal;
-use super::vars::Var;
+use super::endpoint::EndpointReader;
+use super::problems::Problems;
 use crate::export::delivery::Policy;
-use crate::export::otlp::{Encoding, Endpoint, Resource};
+use crate::export::otlp::{Encoding, Endpoint, Resource, Signal};
 use crate::layer::LayerOptions;
 use crate::pipeline::Settings;
 use crate::record::keys;
+use crate::sys::env::Var;
 use crate::{Error, ErrorKind, Result, Sampler};
 
 /// Less than this cannot hold even a few of a thread's batches.
@@ -27,27 +28,30 @@ pub(super) struct Plan {
     pub gpu_only: bool,
     pub span_ext: bool,
     pub trace_file: Option<Var>,
-    /// Each bad setting, and what the plan does without it.
-    pub problems: Vec<(Error, &'static str)>,
-    /// About values that are sound, but are not for tenzr to carry out.
-    pub remarks: Vec<String>,
+    pub problems: Problems,
+}
+
+/// The values of `OTEL_TRACES_EXPORTER`.
+#[derive(Clone, Copy, PartialEq)]
+enum Exporter {
+    Otlp,
+    Console,
+    None,
 }
 
 struct Resolver<'a> {
     builder: &'a Builder,
-    problems: Vec<(Error, &'static str)>,
-    remarks: Vec<String>,
+    problems: Problems,
 }
 
 pub(super) fn plan(builder: &Builder) -> Plan {
     let mut resolver = Resolver {
         builder,
-        problems: Vec::new(),
-        remarks: Vec::new(),
+        problems: Problems::default(),
     };
     if let Some(name) = builder.vars.unknown() {
         let error = Error::setting("variable", name, "the layer reads no such variable");
-        resolver.problems.push((error, "it is ignored"));
+        resolver.problems.errors.push((error, "it is ignored"));
     }
     let mut settings = resolver.settings();
     let enabled = !settings.disabled;
@@ -57,7 +61,7 @@ pub(super) fn plan(builder: &Builder) -> Plan {
         false => (false, false),
     };
     let mut traces = otlp
-        .then(|| resolver.endpoint("TRACES", "spans will not be sent over OTLP"))
+        .then(|| resolver.endpoint(Signal::Traces, "spans will not be sent over OTLP"))
         .flatten();
     let batch_timeout = resolver.read(&["OTEL_BSP_EXPORT_TIMEOUT"], Var::millis);
     if let Some((traces, limit)) = traces
@@ -70,7 +74,7 @@ pub(super) fn plan(builder: &Builder) -> Plan {
     let exporters = resolver.shared_list("OTEL_METRICS_EXPORTER", &["otlp", "none"], &others);
     let metrics = enabled && exporters.is_some_and(|it| it.contains(&"otlp"));
     let metrics = metrics
-        .then(|| resolver.endpoint("METRICS", "metrics will not be sent"))
+        .then(|| resolver.endpoint(Signal::Metrics, "metrics will not be sent"))
         .flatten();
     settings.metric_interval = settings.metric_interval.filter(|_| metrics.is_some());
     let gpu_only = resolver.gpu_only();
@@ -80,7 +84,11 @@ pub(super) fn plan(builder: &Builder) -> Plan {
         gpu_only,
         span_ext: resolver.span_ext(gpu_only),
         resource: resolver.resource(),
-        encoding: resolver.encoding(settings.max_attributes),
+        encoding: Encoding {
+            max_attributes: settings.max_attributes,
+            max_value_len: settings.max_value_len,
+            ..builder.encoding.clone()
+        },
         policy: resolver.policy(),
         settings,
         traces,
@@ -88,29 +96,14 @@ pub(super) fn plan(builder: &Builder) -> Plan {
         console,
         trace_file,
         problems: resolver.problems,
-        remarks: resolver.remarks,
     }
 }
 
 impl Resolver<'_> {
-    fn check<T>(&mut self, result: Result<T>, consequence: &'static str) -> Option<T> {
-        let known = |error: &Error| {
-            self.problems
-                .iter()
-                .any(|(it, _)| it.to_string() == error.to_string())
-        };
-        match result {
-            Ok(value) => return Some(value),
-            Err(error) if known(&error) => {}
-            Err(error) => self.problems.push((error, consequence)),
-        }
-        None
-    }
-
     /// The first of `keys` that is set, unless its value is bad.
     fn read<T>(&mut self, keys: &[&str], parse: impl FnOnce(&Var) -> Result<T>) -> Option<T> {
         let var = self.builder.vars.first(keys)?;
-        self.check(parse(&var), "it is ignored")
+        self.problems.check(parse(&var), "it is ignored")
     }
 
     /// A list that another SDK in the process may read too. The specification's `others` are that
@@ -125,49 +118,51 @@ impl Resolver<'_> {
         let listed = self.read(&[key], |it| it.choices(&all))?;
         let (listed, left): (Vec<_>, Vec<_>) = listed.into_iter().partition(|it| ours.contains(it));
         if !left.is_empty() {
-            let left = left.join(", ");
-            self.remarks
-                .push(format!("{key}: tenzr has no {left}, and goes on without"));
+            self.problems.lacks(key, &left.join(", "));
         }
         Some(listed)
     }
 
-    fn signal(&self, name: &'static str) -> Signal<'_> {
-        Signal {
+    /// An address that cannot be used turns the signal off. Falling back could send it to the
+    /// wrong place.
+    fn endpoint(&mut self, signal: Signal, consequence: &'static str) -> Option<Endpoint> {
+        let reader = EndpointReader {
             vars: &self.builder.vars,
-            name,
+            signal,
             headers: &self.builder.headers,
-        }
-    }
-
-    /// A bad setting here turns the signal off. Falling back could send it to the wrong place.
-    fn endpoint(&mut self, name: &'static str, consequence: &'static str) -> Option<Endpoint> {
-        self.check(self.signal(name).endpoint(), consequence)
+            problems: &mut self.problems,
+        };
+        let endpoint = reader.read();
+        self.problems.check(endpoint, consequence)
     }
 
     /// Whether OTLP and the console are on.
     fn exporters(&mut self, has_file: bool) -> (bool, bool) {
         let builder = self.builder;
         let names = [
-            ("otlp", 'o'),
-            ("console", 'c'),
-            ("logging", 'c'),
-            ("none", 'n'),
+            ("otlp", Exporter::Otlp),
+            ("console", Exporter::Console),
+            ("logging", Exporter::Console),
+            ("none", Exporter::None),
         ];
-        let listed = builder
-            .vars
-            .get("OTEL_TRACES_EXPORTER")
-            .map(|it| it.choices(&names));
-        let listed = listed.map(|it| {
-            self.check(it, "spans will not be exported")
-                .unwrap_or_default()
+        let listed = builder.vars.get("OTEL_TRACES_EXPORTER").map(|list| {
+            let choices = list.items().map(|name| list.choice(name, &names));
+            let known = choices
+                .filter_map(|choice| self.problems.check(choice, "that exporter is left out"));
+            Vec::from_iter(known)
         });
         let is_listed = |exporter| listed.as_ref().map(|it| it.contains(&exporter));
-        let console = builder.console.or(is_listed('c')).unwrap_or(false);
-        let endpoint = self.signal("TRACES").get("ENDPOINT");
+        let console = builder
+            .console
+            .or(is_listed(Exporter::Console))
+            .unwrap_or(false);
+        let endpoint = builder.vars.otlp_option(Signal::Traces, "ENDPOINT");
         let in_code = endpoint.as_ref().is_some_and(|it| it.source != it.key);
         let other_sink = console || has_file || !builder.transports.is_empty();
-        let otlp = builder.otlp.or(in_code.then_some(true)).or(is_listed('o'));
+        let otlp = builder
+            .otlp
+            .or(in_code.then_some(true))
+            .or(is_listed(Exporter::Otlp));
         (otlp.unwrap_or(endpoint.is_some() || !other_sink), console)
     }
 
@@ -214,8 +209,9 @@ impl Resolver<'_> {
                 "the least is 262144",
             )),
         });
-        let interval = self.read(&["OTEL_METRIC_EXPORT_INTERVAL"], |it| {
-            it.positive().and(it.millis())
+        let interval = self.read(&["OTEL_METRIC_EXPORT_INTERVAL"], |var| {
+            let interval = Some(var.millis()?).filter(|interval| interval.as_millis() > 0);
+            interval.ok_or_else(|| var.bad("expected a millisecond or more"))
         });
         let [max_attributes, max_event_attributes, max_link_attributes] = [
             "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT",
@@ -226,13 +222,17 @@ impl Resolver<'_> {
             self.read(&[own, "OTEL_ATTRIBUTE_COUNT_LIMIT"], Var::number)
                 .unwrap_or(default.max_attributes)
         });
+        let lengths = [
+            "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+            "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+        ];
         Settings {
             disabled: self
                 .read(&["OTEL_SDK_DISABLED"], Var::flag)
                 .unwrap_or(false),
             sampler: self.sampler().unwrap_or(default.sampler),
             max_queue_bytes: queue
-                .and_then(|it| self.check(it, "it is ignored"))
+                .and_then(|it| self.problems.check(it, "it is ignored"))
                 .unwrap_or(default.max_queue_bytes),
             schedule_delay: self
                 .read(&["OTEL_BSP_SCHEDULE_DELAY"], Var::millis)
@@ -243,6 +243,7 @@ impl Resolver<'_> {
             max_attributes,
             max_event_attributes,
             max_link_attributes,
+            max_value_len: self.read(&lengths, Var::number),
             max_events: self
                 .read(&["OTEL_SPAN_EVENT_COUNT_LIMIT"], Var::number)
                 .unwrap_or(default.max_events),
@@ -262,7 +263,7 @@ impl Resolver<'_> {
             let ratio = sampler.ratio;
             let bad = || Error::setting("sampler", &ratio.to_string(), RANGE);
             let checked = in_range(&ratio).then_some(sampler).ok_or_else(bad);
-            return self.check(checked, "it is ignored");
+            return self.problems.check(checked, "it is ignored");
         }
         let samplers = [
             ("always_on", (Some(1.0), false)),
@@ -289,18 +290,6 @@ impl Resolver<'_> {
         } else {
             sampler
         })
-    }
-
-    fn encoding(&mut self, max_attributes: u32) -> Encoding {
-        let lengths = [
-            "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT",
-            "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT",
-        ];
-        Encoding {
-            max_attributes,
-            max_value_len: self.read(&lengths, Var::number),
-            ..self.builder.encoding.clone()
-        }
     }
 
     fn policy(&mut self) -> Policy {
@@ -341,9 +330,8 @@ impl Resolver<'_> {
                     format!("{}: the value of {key} is not UTF-8", list.source),
                 )),
             };
-            list.pairs()?
-                .into_iter()
-                .map(text)
+            list.pairs()
+                .map(|pair| pair.and_then(text))
                 .collect::<Result<Vec<_>>>()
         });
         for (key, value) in listed.unwrap_or_default() {

@@ -4,10 +4,9 @@
 //! parser, and an error can name whichever of the two it came from.
 
 use std::fmt::Display;
-use std::str::FromStr;
-use std::time::Duration;
 
-use crate::{Error, Result};
+use crate::export::otlp::Signal;
+use crate::sys::env::Var;
 
 /// What the layer reads, besides [`OTLP_OPTIONS`].
 const NAMES: &[&str] = &[
@@ -61,88 +60,6 @@ fn is_known(key: &str) -> bool {
     OTLP_OPTIONS.contains(&of_signal.unwrap_or(option))
 }
 
-/// A value, and the variable or builder method that gave it.
-#[derive(Clone)]
-pub(super) struct Var {
-    /// The variable that it stands for.
-    pub key: String,
-    pub source: String,
-    pub value: String,
-}
-
-impl Var {
-    pub fn bad(&self, problem: impl Display) -> Error {
-        Error::setting(&self.source, &self.value, problem)
-    }
-
-    pub fn number<T: FromStr>(&self) -> Result<T> {
-        self.value
-            .parse()
-            .map_err(|_| self.bad("expected a whole number, zero or more"))
-    }
-
-    pub fn positive(&self) -> Result<usize> {
-        let number = self.value.parse().ok().filter(|it| *it > 0);
-        number.ok_or_else(|| self.bad("expected a whole number above zero"))
-    }
-
-    pub fn millis(&self) -> Result<Duration> {
-        let millis = self
-            .value
-            .parse::<u32>()
-            .map_err(|_| self.bad("expected milliseconds, as a whole number"))?;
-        Ok(Duration::from_millis(millis.into()))
-    }
-
-    pub fn flag(&self) -> Result<bool> {
-        self.choice(&self.value, &[("true", true), ("false", false)])
-    }
-
-    /// Matches `word`, which is the value or one item of it, in any letter case.
-    pub fn choice<T: Copy>(&self, word: &str, choices: &[(&str, T)]) -> Result<T> {
-        let found = choices
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(word));
-        found.map(|(_, choice)| *choice).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            self.bad(format_args!("expected one of {}", names.join(", ")))
-        })
-    }
-
-    pub fn items(&self) -> impl Iterator<Item = &str> {
-        self.value
-            .split(',')
-            .map(str::trim)
-            .filter(|it| !it.is_empty())
-    }
-
-    /// A list of choices.
-    pub fn choices<T: Copy>(&self, choices: &[(&str, T)]) -> Result<Vec<T>> {
-        self.items()
-            .map(|word| self.choice(word, choices))
-            .collect()
-    }
-
-    /// A list of `key=value`, with the values percent-decoded. The error gives the place of a bad
-    /// item and not its text, which may be a secret.
-    pub fn pairs(&self) -> Result<Vec<(&str, Vec<u8>)>> {
-        let pairs = self.items().enumerate().map(|(index, item)| {
-            let pair = item
-                .split_once('=')
-                .filter(|(key, _)| !key.trim().is_empty());
-            let (key, value) = pair.ok_or_else(|| {
-                let message = format!("{}: item {} is not key=value", self.source, index + 1);
-                Error::new(crate::ErrorKind::Config, message)
-            })?;
-            Ok((
-                key.trim(),
-                percent_encoding::percent_decode_str(value.trim()).collect(),
-            ))
-        });
-        pairs.collect()
-    }
-}
-
 #[derive(Clone, Default)]
 pub(super) struct Vars {
     code: Vec<Var>,
@@ -152,11 +69,13 @@ pub(super) struct Vars {
 impl Vars {
     pub fn set(&mut self, key: &str, source: &str, value: impl Display) {
         self.code.retain(|it| it.key != key);
-        self.code.push(Var {
-            key: key.to_owned(),
-            source: source.to_owned(),
-            value: value.to_string().trim().to_owned(),
-        });
+        let text = value.to_string();
+        let mut var = Var::new(key, &text);
+        // A method's argument is not from an env file, so any quotes in it are meant.
+        if source != key {
+            (var.source, var.value) = (source.to_owned(), text.trim().to_owned());
+        }
+        self.code.push(var);
     }
 
     /// The first name that was set in code and that nothing reads.
@@ -174,12 +93,7 @@ impl Vars {
             if self.code.iter().any(|it| it.source == *key) {
                 return None;
             }
-            let value = std::env::var_os(key).filter(|_| !self.ignore_environment)?;
-            Some(Var {
-                key: (*key).to_owned(),
-                source: (*key).to_owned(),
-                value: value.to_string_lossy().trim().to_owned(),
-            })
+            Var::from_environment(key).filter(|_| !self.ignore_environment)
         };
         // The specification takes an empty value for an absent one.
         let is_set = |var: &Var| !var.value.is_empty();
@@ -189,5 +103,11 @@ impl Vars {
 
     pub fn get(&self, key: &str) -> Option<Var> {
         self.first(&[key])
+    }
+
+    /// The signal's own `OTEL_EXPORTER_OTLP_` variable, or else the general one.
+    pub fn otlp_option(&self, signal: Signal, option: &str) -> Option<Var> {
+        let own = format!("OTEL_EXPORTER_OTLP_{}_{option}", signal.variable_infix());
+        self.first(&[&own, &format!("OTEL_EXPORTER_OTLP_{option}")])
     }
 }

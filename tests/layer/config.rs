@@ -31,7 +31,7 @@ fn a_bad_value_is_an_error_that_names_the_setting_and_the_value() {
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "http:/127.0.0.1"),
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "ftp://127.0.0.1"),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "thrift"),
-        ("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "10s"),
+        ("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "soon"),
         ("OTEL_EXPORTER_OTLP_COMPRESSION", "zip"),
         ("OTEL_SDK_DISABLED", "maybe"),
         ("OTEL_TRACES_EXPORTER", "otlp,zipkin"),
@@ -172,6 +172,28 @@ fn headers_gzip_and_the_resource_reach_the_collector() {
         );
         assert_eq!(resource["shard"], 3);
         assert_eq!(resource["zone"], "http");
+    }
+}
+
+#[test]
+fn a_binding_can_name_the_service_after_the_first_export() {
+    let collector = Collector::start();
+    let (dispatch, guard) = subscriber(collector.builder().resource_attribute("shard", 3));
+    for name in ["early", "late"] {
+        let changes = vec![("service.name".into(), name.into())];
+        guard.handle().set_resource_attributes(changes);
+        tracing::dispatcher::with_default(&dispatch, || drop(info_span!("s")));
+        guard.flush().unwrap();
+        let mut request = collector.requests().pop().unwrap().traces();
+        let resource = attributes(
+            &request
+                .resource_spans
+                .remove(0)
+                .resource
+                .unwrap()
+                .attributes,
+        );
+        assert!(resource["service.name"] == name && resource["shard"] == 3);
     }
 }
 
@@ -341,4 +363,15 @@ fn the_batch_size_variable_bounds_each_request() {
         Some(7)
     );
     assert_eq!(collector.spans().len(), 100);
+}
+
+#[test]
+fn the_length_limit_also_holds_for_the_attributes_that_tenzr_adds() {
+    let spans = traced_with(
+        |builder| with(builder, [("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "3")]),
+        || drop(info_span!("s")),
+    );
+    assert_eq!(spans[0].get("code.file.path"), "tes");
+    assert_eq!(spans[0].get("target"), "lay");
+    assert_eq!(spans[0].get("thread.name"), "con");
 }

@@ -1,4 +1,4 @@
-//! Every span arrives once or is counted, on HTTP and gRPC alike. `src/sink/delivery` has the long
+//! Every span arrives once or is counted, on HTTP and gRPC alike. `src/export/delivery` has the long
 //! outages, on a paused clock.
 
 use std::collections::HashSet;

@@ -15,7 +15,7 @@ mod otel;
 mod process;
 mod propagation;
 mod spans;
-#[cfg(feature = "tls")]
+#[cfg(any(feature = "tls", feature = "tls-ring"))]
 mod tls;
 mod wire;
 

@@ -1,6 +1,5 @@
 //! An OTLP collector on a loopback port. It speaks HTTP/protobuf, HTTP/JSON and gRPC, all at once.
 
-use std::convert::Infallible;
 use std::io::Read;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,18 +7,20 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, Response};
-use http_body_util::{BodyExt, Full, combinators::BoxBody};
+use http::HeaderMap;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1 as service;
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 use prost::Message;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpSocket;
 use tokio::sync::Notify;
 use tokio_rustls::{TlsAcceptor, rustls};
 
+use super::replies::{Reply, reply};
 use super::{Span, Spans};
 
 /// What the collector does with a request, in the terms of whichever protocol it came by.
@@ -28,6 +29,10 @@ pub enum Answer {
     Accept,
     /// Accepts all but the first so many spans.
     Reject(usize),
+    /// As `Reject`, with a message of so many bytes.
+    RejectAtLength(usize, usize),
+    /// As `Reject`, but the response breaks off in the middle of its body.
+    RejectAndCut(usize),
     /// An HTTP status, a gRPC code and a message.
     Fail(u16, u8, String),
     /// A 503 with `Retry-After`, or `RESOURCE_EXHAUSTED` with `RetryInfo`.
@@ -70,7 +75,7 @@ impl Request {
         self.headers.get(name).map_or("", |it| it.to_str().unwrap())
     }
 
-    fn is(&self, content_type: &str) -> bool {
+    pub(super) fn is(&self, content_type: &str) -> bool {
         self.header("content-type").contains(content_type)
     }
 
@@ -114,6 +119,7 @@ struct State {
 pub struct Collector {
     address: SocketAddr,
     secure: bool,
+    runtime: tokio::runtime::Handle,
     state: Arc<State>,
 }
 
@@ -135,10 +141,30 @@ impl Collector {
         self.state.listen.notify_one();
     }
 
+    /// Listens on a Unix socket as well.
+    #[cfg(unix)]
+    pub fn listen_at(&self, path: &std::path::Path) {
+        let _inside = self.runtime.enter();
+        let (listener, state) = (
+            tokio::net::UnixListener::bind(path).unwrap(),
+            self.state.clone(),
+        );
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                tokio::spawn(connection(stream, None, state.clone()));
+            }
+        });
+    }
+
     fn bind(tls: Option<TlsAcceptor>, listening: bool) -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let collector = Self {
+            runtime: runtime.handle().clone(),
             address: socket.local_addr().unwrap(),
             secure: tls.is_some(),
             state: Arc::new(State {
@@ -154,9 +180,6 @@ impl Collector {
         let (state, (ready, is_ready)) = (collector.state.clone(), std::sync::mpsc::channel());
         std::thread::spawn(move || {
             let _quiet = tracing::dispatcher::set_default(&quiet());
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build();
             let serve = async {
                 if !listening {
                     ready.send(()).unwrap();
@@ -169,7 +192,7 @@ impl Collector {
                     tokio::spawn(connection(stream, tls.clone(), state.clone()));
                 }
             };
-            runtime.unwrap().block_on(async {
+            runtime.block_on(async {
                 tokio::select! { () = serve => {}, () = state.stop.notified() => {} }
             });
         });
@@ -221,7 +244,11 @@ impl Collector {
         for (request, answer) in seen.iter().filter(|(it, _)| !it.is_metrics()) {
             match answer {
                 Answer::Accept => spans.extend(request.spans()),
-                Answer::Reject(count) => spans.extend(request.spans().into_iter().skip(*count)),
+                Answer::Reject(count)
+                | Answer::RejectAtLength(count, _)
+                | Answer::RejectAndCut(count) => {
+                    spans.extend(request.spans().into_iter().skip(*count))
+                }
                 _ => {}
             }
         }
@@ -256,7 +283,11 @@ fn quiet() -> tracing::Dispatch {
     QUIET.get_or_init(|| [(); 2].map(|()| tracing::Dispatch::new(NoSubscriber::new())))[0].clone()
 }
 
-async fn connection(stream: tokio::net::TcpStream, tls: Option<TlsAcceptor>, state: Arc<State>) {
+async fn connection(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    tls: Option<TlsAcceptor>,
+    state: Arc<State>,
+) {
     let service = hyper::service::service_fn(move |request| serve(request, state.clone()));
     let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
     let _ = match tls {
@@ -267,8 +298,6 @@ async fn connection(stream: tokio::net::TcpStream, tls: Option<TlsAcceptor>, sta
         },
     };
 }
-
-type Reply = Response<BoxBody<Bytes, Infallible>>;
 
 async fn serve(request: http::Request<Incoming>, state: Arc<State>) -> hyper::Result<Reply> {
     let (parts, body) = request.into_parts();
@@ -308,79 +337,5 @@ async fn serve(request: http::Request<Incoming>, state: Arc<State>) -> hyper::Re
     })
     .await;
     state.in_flight.fetch_sub(1, Ordering::SeqCst);
-    Ok(
-        if request.is("grpc") && !matches!(answer, Answer::Proxy(..)) {
-            grpc_reply(answer)
-        } else {
-            http_reply(answer, request.is("json"))
-        },
-    )
-}
-
-fn success(answer: &Answer) -> service::ExportTraceServiceResponse {
-    let Answer::Reject(count) = *answer else {
-        return Default::default();
-    };
-    service::ExportTraceServiceResponse {
-        partial_success: Some(service::ExportTracePartialSuccess {
-            rejected_spans: count as i64,
-            error_message: "too old".into(),
-        }),
-    }
-}
-
-fn http_reply(answer: Answer, json: bool) -> Reply {
-    let reply = Response::builder();
-    let (reply, body) = match answer {
-        Answer::Fail(status, _, message) => (reply.status(status), message.into_bytes()),
-        Answer::RetryAfterSeconds(wait) => (
-            reply.status(503).header("retry-after", u16::from(wait)),
-            vec![],
-        ),
-        Answer::Proxy(status, page) => (reply.status(status), page.into()),
-        Answer::WebPage => (
-            reply.header("content-type", "text/html"),
-            b"<!doctype html>".to_vec(),
-        ),
-        _ if json => (
-            reply.header("content-type", "application/json"),
-            serde_json::to_vec(&success(&answer)).unwrap(),
-        ),
-        _ => (
-            reply.header("content-type", "application/x-protobuf"),
-            success(&answer).encode_to_vec(),
-        ),
-    };
-    reply.body(Full::from(body).boxed()).unwrap()
-}
-
-fn grpc_reply(answer: Answer) -> Reply {
-    let reply = Response::builder().header("content-type", "application/grpc");
-    let failure = match answer {
-        Answer::Fail(_, code, message) => reply
-            .header("grpc-status", u16::from(code))
-            .header("grpc-message", message.replace(' ', "%20")),
-        Answer::Stall => {
-            let body = http_body_util::Empty::new().with_trailers(std::future::pending());
-            return reply.body(body.boxed()).unwrap();
-        }
-        Answer::RetryAfterSeconds(wait) => {
-            let field =
-                |tag: u8, bytes: &[u8]| [&[tag << 3 | 2, bytes.len() as u8], bytes].concat();
-            let url = field(1, b"type.googleapis.com/google.rpc.RetryInfo");
-            let details = field(3, &[url, field(2, &field(1, &[8, wait]))].concat());
-            let details = base64::Engine::encode(&base64::prelude::BASE64_STANDARD_NO_PAD, details);
-            reply
-                .header("grpc-status", 8)
-                .header("grpc-status-details-bin", details)
-        }
-        _ => {
-            let message = success(&answer).encode_to_vec();
-            let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
-            let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
-            let body = Full::from(frame).with_trailers(async { Some(Ok(trailers)) });
-            return reply.body(body.boxed()).unwrap();
-        }
-    };
-    failure.body(http_body_util::Empty::new().boxed()).unwrap()
+    Ok(reply(answer, &request))
 }

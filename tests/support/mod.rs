@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
 mod collector;
+mod replies;
 mod spans;
 
 pub use collector::{Answer, Collector, Request};

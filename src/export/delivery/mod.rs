@@ -3,6 +3,7 @@
 //! The [`Outbox`] makes the decisions, with time passed in. This file runs them on the worker.
 
 mod outbox;
+mod pace;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +21,6 @@ use super::otlp::{Encoder, Encoding};
 use crate::Result;
 use crate::pipeline::{Diagnostics, Settled, Sink, SinkContext};
 use crate::record::Batch;
-use crate::sys::clock;
 use crate::sys::sync::lock;
 
 /// How one attempt ended.
@@ -38,6 +38,11 @@ pub(crate) enum Outcome {
         after: Option<Duration>,
         error: String,
     },
+    /// The server was reached, and the attempt took too long. It is retried in smaller parts.
+    TimedOut {
+        timeout: Duration,
+        error: String,
+    },
     TooLarge(String),
     Refused(String),
 }
@@ -48,6 +53,7 @@ impl Outcome {
         match self {
             Self::Accepted { warning: text, .. }
             | Self::Retry { error: text, .. }
+            | Self::TimedOut { error: text, .. }
             | Self::TooLarge(text)
             | Self::Refused(text) => text,
         }
@@ -60,7 +66,10 @@ impl Outcome {
                 warning,
             } if warning.is_empty() => {}
             Self::Accepted { warning, .. } => *warning = map(&format!("partial success {warning}")),
-            Self::Retry { error: text, .. } | Self::TooLarge(text) | Self::Refused(text) => {
+            Self::Retry { error: text, .. }
+            | Self::TimedOut { error: text, .. }
+            | Self::TooLarge(text)
+            | Self::Refused(text) => {
                 *text = map(text);
             }
         }
@@ -75,13 +84,8 @@ pub(crate) type Flushed = Pin<Box<dyn Future<Output = Option<String>> + Send>>;
 
 /// A way to get spans to a destination.
 pub(crate) trait Transport: Send + Sync {
-    /// Makes one attempt. `spans` is a run of spans as [`Encoder::append`] wrote them.
+    /// Makes one attempt. `spans` is a run of spans as [`Encoder::encode`] wrote them.
     fn send(&self, spans: Bytes) -> Attempt<'_>;
-
-    /// The most spans that a request should have, unless the user has said otherwise.
-    fn best_request_spans(&self) -> usize {
-        usize::MAX
-    }
 
     /// Called when a flush has had all its answers. With `last`, nothing more will be sent.
     fn flushed(&self, _last: bool) -> Option<Flushed> {
@@ -92,11 +96,12 @@ pub(crate) trait Transport: Send + Sync {
 /// The sink in front of a transport.
 pub(crate) struct Exporter {
     encoder: Encoder,
-    courier: Arc<Courier>,
+    sender: Arc<Sender>,
     closing: bool,
 }
 
-struct Courier {
+/// What the exporter shares with the tasks of its requests.
+struct Sender {
     outbox: Mutex<Outbox>,
     transport: Arc<dyn Transport>,
     diagnostics: Diagnostics,
@@ -107,13 +112,10 @@ impl Exporter {
     pub fn new(
         transport: Arc<dyn Transport>,
         encoding: Encoding,
-        mut policy: Policy,
+        policy: Policy,
         context: &SinkContext,
     ) -> Self {
-        if policy.max_request_spans == usize::MAX {
-            policy.max_request_spans = transport.best_request_spans();
-        }
-        let courier = Courier {
+        let sender = Sender {
             outbox: Mutex::new(Outbox::new(
                 policy,
                 context.open_account(),
@@ -125,7 +127,7 @@ impl Exporter {
         };
         Self {
             encoder: Encoder::new(encoding),
-            courier: Arc::new(courier),
+            sender: Arc::new(sender),
             closing: false,
         }
     }
@@ -136,23 +138,23 @@ fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }
 
-impl Courier {
+impl Sender {
     /// Starts every request that may start now.
     fn dispatch(self: &Arc<Self>) {
         let mut outbox = lock(&self.outbox);
-        while let Some(request) = outbox.next(now()) {
-            tokio::spawn(self.clone().carry(request));
+        while let Some(flight) = outbox.next(now()) {
+            tokio::spawn(self.clone().attempt(flight));
         }
     }
 
-    async fn carry(self: Arc<Self>, request: outbox::Request) {
+    async fn attempt(self: Arc<Self>, flight: outbox::Flight) {
         // A task of its own, so that a transport's panic is an outcome like any other.
-        let (transport, spans) = (self.transport.clone(), request.spans.clone());
+        let (transport, spans) = (self.transport.clone(), flight.request.spans.clone());
         let attempt = tokio::spawn(async move { transport.send(spans).await }).await;
         let outcome = attempt.unwrap_or_else(|_| Outcome::Refused("the exporter panicked".into()));
         let (warning, resume_at) = {
             let mut outbox = lock(&self.outbox);
-            (outbox.settle(request, &outcome, now()), outbox.resume_at())
+            (outbox.settle(flight, &outcome, now()), outbox.resume_at())
         };
         if let Some((topic, lead)) = warning {
             self.diagnostics
@@ -168,43 +170,42 @@ impl Courier {
 
 impl Sink for Exporter {
     fn write(&mut self, batch: &Batch) {
-        let (shift_ns, now) = (clock::wall_correction_ns(), now());
-        let mut outbox = lock(&self.courier.outbox);
+        let mut outbox = lock(&self.sender.outbox);
         let dropped = outbox.add_all(
             batch.spans().filter(|span| span.head.export),
-            |span, out| self.encoder.append(&span, shift_ns, out),
-            now,
+            |span, out| self.encoder.encode(&span, out),
+            now(),
         );
         drop(outbox);
         if dropped > 0 {
-            self.courier.diagnostics.warn("queue full", || {
+            self.sender.diagnostics.warn("queue full", || {
                 "the queue is full, so spans are being dropped: the destination is not keeping up"
                     .into()
             });
         }
-        self.courier.dispatch();
+        self.sender.dispatch();
     }
 
     fn tick(&mut self, _: Instant) -> bool {
-        lock(&self.courier.outbox).release();
-        self.courier.dispatch();
+        lock(&self.sender.outbox).release();
+        self.sender.dispatch();
         false
     }
 
     fn flush(&mut self, last: bool) -> Result<()> {
         self.closing = last;
-        lock(&self.courier.outbox).hurry(last, now());
-        self.courier.dispatch();
+        lock(&self.sender.outbox).hurry(last, now());
+        self.sender.dispatch();
         Ok(())
     }
 
     fn settled(&mut self) -> Option<Settled> {
-        let (courier, closing) = (self.courier.clone(), self.closing);
-        let mark = lock(&courier.outbox).mark();
+        let (sender, closing) = (self.sender.clone(), self.closing);
+        let mark = lock(&sender.outbox).mark();
         Some(Box::pin(async move {
             loop {
-                let answered = courier.answered.notified();
-                if lock(&courier.outbox).is_done_with(mark, now()) {
+                let answered = sender.answered.notified();
+                if lock(&sender.outbox).is_done_with(mark, now()) {
                     break;
                 }
                 match closing {
@@ -212,10 +213,10 @@ impl Sink for Exporter {
                     false => answered.await,
                 }
             }
-            if let Some(flushed) = courier.transport.flushed(closing)
+            if let Some(flushed) = sender.transport.flushed(closing)
                 && let Some(error) = flushed.await
             {
-                courier.diagnostics.warn("flush failed", || error);
+                sender.diagnostics.warn("flush failed", || error);
             }
         }))
     }

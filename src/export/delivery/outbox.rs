@@ -7,21 +7,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::Outcome;
+use super::pace::{Departure, Pace, REQUEST_BYTES};
 use crate::pipeline::{Account, Budget, LossReason, TOO_LARGE_FOR_QUEUE};
 use crate::record::wire::Fields;
 
-/// Under nginx's 1 MiB and gRPC's 4 MiB, and large enough to fill a long pipe with a few.
-const REQUEST_BYTES: usize = 512 << 10;
 /// Leaves room for the span that turns out not to fit.
 const BUFFER_BYTES: usize = REQUEST_BYTES + (8 << 10);
 /// Reusing a buffer saves the page faults of a fresh one.
 const SPARE_BUFFERS: usize = 4;
-/// A server's refusals shrink requests, but not below this.
-const MIN_REQUEST_BYTES: usize = 4 << 10;
-/// After this long, requests are of the usual size again: the refusal may have been a passing one.
-const SHRUNK_FOR: Duration = Duration::from_secs(300);
-/// A failure halves the requests in flight. This many answers in a row allow one more.
-const ANSWERS_TO_WIDEN: u32 = 16;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// A request that keeps failing while others succeed is given up at this age. It also caps a
@@ -52,13 +45,20 @@ impl Default for Policy {
 pub(super) struct Request {
     pub spans: Bytes,
     count: usize,
-    /// Rises from request to request. The halves of a split one keep it.
+    /// Rises from request to request. The parts of a split one keep it.
     serial: u64,
     sealed: Instant,
     /// `Outbox::successes` at its last failure.
     successes_seen: Option<u64>,
     /// How often it has failed again after others got through.
     strikes: u32,
+}
+
+/// A request that is on its way.
+#[derive(Debug)]
+pub(super) struct Flight {
+    pub request: Request,
+    departure: Departure,
 }
 
 /// The state of a run of failures.
@@ -75,11 +75,7 @@ pub(super) struct Outbox {
     policy: Policy,
     account: Account,
     budget: Arc<Budget>,
-    request_bytes: usize,
-    shrunk_at: Option<Instant>,
-    /// How many requests may be in flight while there is no trouble.
-    window: usize,
-    answers_in_a_row: u32,
+    pace: Pace,
     /// The request being filled.
     open: Vec<u8>,
     open_count: usize,
@@ -105,10 +101,7 @@ impl Outbox {
             policy,
             account,
             budget,
-            request_bytes: REQUEST_BYTES,
-            shrunk_at: None,
-            window: policy.max_in_flight,
-            answers_in_a_row: 0,
+            pace: Pace::new(policy.max_in_flight),
             open: Vec::new(),
             open_count: 0,
             spare: Vec::new(),
@@ -132,10 +125,9 @@ impl Outbox {
         mut encode: impl FnMut(T, &mut Vec<u8>),
         now: Instant,
     ) -> u64 {
-        if self.shrunk_at.is_some_and(|at| now - at >= SHRUNK_FOR) {
-            (self.request_bytes, self.shrunk_at) = (REQUEST_BYTES, None);
-        }
         let (mut dropped, mut giants, share) = (0, 0, self.budget.backlog_share());
+        // A small queue must not fill up with one request that is waiting for the tick.
+        let request_bytes = self.pace.filling_bytes(now).min(share / 4);
         for span in spans {
             let start = self.open.len();
             encode(span, &mut self.open);
@@ -149,7 +141,7 @@ impl Outbox {
                 giants += u64::from(size > share);
                 continue;
             }
-            if self.open.len() > self.request_bytes && start > 0 {
+            if self.open.len() > request_bytes && start > 0 {
                 // It starts the next request, which a giant span then has to itself.
                 let span = self.open.split_off(start);
                 self.seal(now);
@@ -158,8 +150,7 @@ impl Outbox {
             self.open_count += 1;
             self.queued_spans += 1;
             self.queued_bytes += size;
-            if self.open.len() >= self.request_bytes
-                || self.open_count >= self.policy.max_request_spans
+            if self.open.len() >= request_bytes || self.open_count >= self.policy.max_request_spans
             {
                 self.seal(now);
             }
@@ -224,9 +215,9 @@ impl Outbox {
     }
 
     /// The next request to send, if one may start now.
-    pub fn next(&mut self, now: Instant) -> Option<Request> {
+    pub fn next(&mut self, now: Instant) -> Option<Flight> {
         let room = match &self.trouble {
-            None => self.window,
+            None => self.pace.window(),
             // One probe at a time spares a server that is down.
             Some(trouble) => usize::from(now >= trouble.resume_at),
         };
@@ -236,17 +227,25 @@ impl Outbox {
         if self.released {
             self.seal(now);
         }
-        let mut request = self.waiting.pop_front()?;
-        while request.spans.len() > self.request_bytes && request.count > 1 {
-            request = self.split(request);
+        let limit = self.pace.sending_bytes(now);
+        let fits = |request: &mut Request| self.pace.has_room_for(request.spans.len().min(limit));
+        let mut request = self.waiting.pop_front_if(fits)?;
+        if request.spans.len() > limit && request.count > 1 {
+            let count = spans_within(&request.spans, limit).max(1);
+            request = self.split(request, count);
         }
         self.in_flight.push(request.serial);
-        Some(request)
+        let departure = self.pace.started(request.spans.len(), now);
+        Some(Flight { request, departure })
     }
 
-    /// Returns the first half, and puts the second at the head of the line.
-    fn split(&mut self, mut request: Request) -> Request {
+    fn halve(&mut self, request: Request) -> Request {
         let count = request.count / 2;
+        self.split(request, count)
+    }
+
+    /// Returns the first `count` spans, and puts the rest at the head of the line.
+    fn split(&mut self, mut request: Request, count: usize) -> Request {
         let mut spans = Fields(&request.spans);
         spans.by_ref().take(count).for_each(drop);
         let at = request.spans.len() - spans.0.len();
@@ -261,26 +260,26 @@ impl Outbox {
     /// Takes an answer. Returns the topic and the opening of a warning, if it deserves one.
     pub fn settle(
         &mut self,
-        mut request: Request,
+        flight: Flight,
         outcome: &Outcome,
         now: Instant,
     ) -> Option<(&'static str, &'static str)> {
-        if let Some(index) = self.in_flight.iter().position(|it| *it == request.serial) {
+        let Flight { request, departure } = flight;
+        self.pace.ended(departure);
+        let is_this = |serial: &u64| *serial == request.serial;
+        if let Some(index) = self.in_flight.iter().position(is_this) {
             self.in_flight.swap_remove(index);
         }
         if !outcome.text().is_empty() {
             self.account.failed(outcome.text());
         }
-        if !matches!(outcome, Outcome::Retry { .. }) {
+        if !matches!(outcome, Outcome::Retry { .. } | Outcome::TimedOut { .. }) {
             // The server is back, unless it has asked another request to wait.
             self.trouble
                 .take_if(|trouble| trouble.server_resume_at <= now);
             self.successes += 1;
             self.closing_since = self.closing_since.and(Some(now));
-            self.answers_in_a_row = (self.answers_in_a_row + 1) % ANSWERS_TO_WIDEN;
-            if self.answers_in_a_row == 0 {
-                self.window = (self.window + 1).min(self.policy.max_in_flight);
-            }
+            self.pace.answered(departure, now);
         }
         let count = request.count as u64;
         let (lost, reason) = match *outcome {
@@ -288,32 +287,17 @@ impl Outbox {
             Outcome::Refused(_) => (count, LossReason::Rejected),
             Outcome::TooLarge(_) if count == 1 => (1, LossReason::TooLarge),
             Outcome::TooLarge(_) => {
-                let half = (request.spans.len() / 2).max(MIN_REQUEST_BYTES);
-                self.request_bytes = self.request_bytes.min(half);
-                self.shrunk_at = Some(now);
-                let first = self.split(request);
+                self.pace.too_large(departure, now);
+                let first = self.halve(request);
                 self.waiting.push_front(first);
                 return None;
             }
             Outcome::Retry {
                 unreachable, after, ..
-            } => {
-                self.back_off(unreachable, after, now);
-                let seen = request.successes_seen.replace(self.successes);
-                let struck = seen.is_some_and(|it| it != self.successes);
-                request.strikes += u32::from(struck);
-                if request.strikes >= MAX_STRIKES && now - request.sealed >= MAX_AGE {
-                    self.retire(request, count, LossReason::Undelivered);
-                    return Some(("given up", "spans were given up"));
-                }
-                // Some servers hang up on a body that is over their limit, with no 413.
-                if struck && unreachable && request.count > 1 {
-                    request = self.split(request);
-                }
-                // To the back, so that a request that always fails holds up no other.
-                self.waiting.push_back(request);
-                let lead = "cannot export spans, and will keep trying";
-                return self.closing_since.is_none().then_some(("retrying", lead));
+            } => return self.retry(request, unreachable, after, now),
+            Outcome::TimedOut { timeout, .. } => {
+                self.pace.timed_out(departure, timeout);
+                return self.retry(request, false, None, now);
             }
         };
         self.account.delivered(count - lost);
@@ -323,6 +307,32 @@ impl Outbox {
             0 => Some(("warning", "the destination warns")),
             _ => Some(("rejected", "spans were refused")),
         }
+    }
+
+    fn retry(
+        &mut self,
+        mut request: Request,
+        unreachable: bool,
+        after: Option<Duration>,
+        now: Instant,
+    ) -> Option<(&'static str, &'static str)> {
+        self.back_off(unreachable, after, now);
+        let seen = request.successes_seen.replace(self.successes);
+        let struck = seen.is_some_and(|seen| seen != self.successes);
+        request.strikes += u32::from(struck);
+        if request.strikes >= MAX_STRIKES && now - request.sealed >= MAX_AGE {
+            let count = request.count as u64;
+            self.retire(request, count, LossReason::Undelivered);
+            return Some(("given up", "spans were given up"));
+        }
+        // Some servers hang up on a body that is over their limit, with no 413.
+        if struck && unreachable && request.count > 1 {
+            request = self.halve(request);
+        }
+        // To the back, so that a request that always fails holds up no other.
+        self.waiting.push_back(request);
+        let lead = "cannot export spans, and will keep trying";
+        self.closing_since.is_none().then_some(("retrying", lead))
     }
 
     fn retire(&mut self, request: Request, lost: u64, reason: LossReason) {
@@ -342,7 +352,7 @@ impl Outbox {
     fn back_off(&mut self, unreachable: bool, after: Option<Duration>, now: Instant) {
         if self.trouble.is_none() {
             // Behind a slow link or server, requests time out for waiting on each other.
-            (self.window, self.answers_in_a_row) = (self.window.div_ceil(2), 0);
+            self.pace.narrow();
         }
         let trouble = self.trouble.get_or_insert(Trouble {
             backoff: FIRST_BACKOFF,
@@ -388,4 +398,9 @@ impl Outbox {
                     .closing_since
                     .is_some_and(|since| now - since >= ABSENT_GRACE)
     }
+}
+
+/// How many of the encoded spans fit in `limit` bytes.
+fn spans_within(spans: &[u8], limit: usize) -> usize {
+    Fields(&spans[..limit.min(spans.len())]).count()
 }

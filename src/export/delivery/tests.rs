@@ -141,12 +141,12 @@ async fn a_request_that_always_fails_holds_up_no_other_and_is_given_up() {
 }
 
 /// An outbox by itself, for tests that give the answers.
-struct Desk {
+struct Scripted {
     outbox: Outbox,
     context: SinkContext,
 }
 
-impl Desk {
+impl Scripted {
     fn new() -> Self {
         let context = SinkContext::for_test();
         let (account, budget) = (context.open_account(), context.budget.clone());
@@ -164,7 +164,7 @@ impl Desk {
     /// Starts all that may start, and answers each from its size and its place among them.
     fn round(&mut self, now: Instant, answer: impl Fn(usize, usize) -> Outcome) -> Vec<usize> {
         let requests = Vec::from_iter(std::iter::from_fn(|| self.outbox.next(now)));
-        let sizes = Vec::from_iter(requests.iter().map(|it| it.spans.len()));
+        let sizes = Vec::from_iter(requests.iter().map(|flight| flight.request.spans.len()));
         for (place, request) in requests.into_iter().enumerate() {
             self.outbox
                 .settle(request, &answer(sizes[place], place), now);
@@ -194,24 +194,24 @@ fn seconds() -> impl Iterator<Item = Instant> {
 
 #[test]
 fn a_server_that_hangs_up_on_large_bodies_gets_smaller_ones() {
-    let mut desk = Desk::new();
-    desk.add(20, 20_000, Instant::now());
+    let mut scripted = Scripted::new();
+    scripted.add(20, 20_000, Instant::now());
     for now in seconds().take(60) {
-        desk.round(now, |bytes, _| accepted_if(bytes < 100_000, true));
-        desk.add(1, 100, now);
+        scripted.round(now, |bytes, _| accepted_if(bytes < 100_000, true));
+        scripted.add(1, 100, now);
     }
-    let stats = desk.context.stats();
+    let stats = scripted.context.stats();
     assert_eq!((stats.delivered(), stats.lost()), (79, 0));
 }
 
 #[test]
 fn requests_that_time_out_behind_each_other_become_fewer_and_later_more() {
-    let (mut desk, mut clock) = (Desk::new(), seconds());
+    let (mut scripted, mut clock) = (Scripted::new(), seconds());
     let mut round = |answered_in_time| {
         let now = clock.next().unwrap();
-        desk.add(8, 300_000, now);
+        scripted.add(8, 300_000, now);
         let answer = |_, place| accepted_if(place < answered_in_time, false);
-        desk.round(now, answer).len()
+        scripted.round(now, answer).len()
     };
     assert_eq!([2; 7].map(&mut round), [8, 1, 4, 1, 2, 2, 2]);
     assert_eq!([8; 40].map(&mut round)[39], 8);
@@ -219,28 +219,110 @@ fn requests_that_time_out_behind_each_other_become_fewer_and_later_more() {
 
 #[test]
 fn requests_that_a_refusal_shrank_grow_again() {
-    let (mut desk, now) = (Desk::new(), Instant::now());
-    desk.add(400, 1000, now);
-    desk.round(now, |_, _| Outcome::TooLarge("too large".into()));
-    assert_eq!(desk.round(now, |_, _| accepted_if(true, false)).len(), 2);
+    let (mut scripted, now) = (Scripted::new(), Instant::now());
+    scripted.add(400, 1000, now);
+    scripted.round(now, |_, _| Outcome::TooLarge("too large".into()));
+    assert_eq!(
+        scripted.round(now, |_, _| accepted_if(true, false)).len(),
+        2
+    );
     for (later, requests) in [(10, 2), (300, 1)] {
         let now = now + Duration::from_secs(later);
-        desk.add(400, 1000, now);
-        let sizes = desk.round(now, |_, _| accepted_if(true, false));
+        scripted.add(400, 1000, now);
+        let sizes = scripted.round(now, |_, _| accepted_if(true, false));
         assert_eq!(sizes.len(), requests);
     }
 }
 
 #[test]
 fn a_span_that_no_queue_could_hold_is_too_large_and_costs_only_itself() {
-    let (mut desk, now) = (Desk::new(), Instant::now());
+    let (mut scripted, now) = (Scripted::new(), Instant::now());
     [100, 60 << 20, 100]
         .into_iter()
-        .for_each(|bytes| desk.add(1, bytes, now));
-    desk.round(now, |_, _| accepted_if(true, false));
-    let stats = desk.context.stats();
+        .for_each(|bytes| scripted.add(1, bytes, now));
+    scripted.round(now, |_, _| accepted_if(true, false));
+    let stats = scripted.context.stats();
     assert_eq!(
         (stats.delivered(), stats.lost_by(LossReason::TooLarge)),
         (2, 1)
     );
+}
+
+/// Carries 40 kB a second, one request after another, with the default timeout.
+#[derive(Default)]
+struct SlowLink {
+    line: tokio::sync::Mutex<()>,
+    timeouts: Mutex<Vec<Instant>>,
+}
+
+impl Transport for SlowLink {
+    fn send(&self, spans: Bytes) -> Attempt<'_> {
+        Box::pin(async move {
+            let timeout = Duration::from_secs(10);
+            let carry = async {
+                let _line = self.line.lock().await;
+                tokio::time::sleep(Duration::from_secs_f64(spans.len() as f64 / 40e3)).await;
+            };
+            if tokio::time::timeout(timeout, carry).await.is_ok() {
+                return accepted_if(true, false);
+            }
+            lock(&self.timeouts).push(now());
+            let error = "no answer".into();
+            Outcome::TimedOut { timeout, error }
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_of_40_kb_a_second_costs_one_round_of_timeouts_and_is_then_kept_full() {
+    let (link, context) = (Arc::<SlowLink>::default(), SinkContext::for_test());
+    let (encoding, policy) = (Encoding::default(), Policy::default());
+    let mut exporter = Exporter::new(link.clone(), encoding, policy, &context);
+    let (mut record, mut batch, mut encoded) = (SpanRecord::default(), Batch::default(), vec![]);
+    for _ in 0..10_000 {
+        record.restart(&Sampler::always_on().new_trace(), Class::Span);
+        record.attributes.set("padding", "x".repeat(900).as_str());
+        batch.push(record.view());
+        exporter.encoder.encode(&record.view(), &mut encoded);
+    }
+    context.enter(batch.exported());
+    let start = now();
+    exporter.write(&batch);
+    exporter.flush(false).unwrap();
+    exporter.settled().unwrap().await;
+    assert_eq!(context.stats().delivered(), 10_000);
+    let timeouts = lock(&link.timeouts);
+    assert!(timeouts.iter().all(|at| (*at - start).as_secs() == 10));
+    assert!((now() - start).as_secs_f64() < encoded.len() as f64 / 40e3 + 11.0);
+}
+
+#[test]
+fn requests_that_a_timeout_shrank_grow_again_even_if_every_answer_is_slow() {
+    let timeout = Duration::from_secs(10);
+    for (answer_ms, most_answers) in [(20, 5), (4000, 200)] {
+        let (mut pace, mut now) = (pace::Pace::new(8), Instant::now());
+        let first = pace.started(1000, now);
+        pace.ended(first);
+        pace.timed_out(first, timeout);
+        assert_eq!(pace.sending_bytes(now), 4096);
+        for _ in 0..most_answers {
+            let request = pace.started(pace.sending_bytes(now), now);
+            now += Duration::from_millis(answer_ms);
+            pace.ended(request);
+            pace.answered(request, now);
+        }
+        assert_eq!(pace.sending_bytes(now), pace::REQUEST_BYTES);
+    }
+}
+
+#[test]
+fn a_small_request_that_overtakes_a_large_one_does_not_make_the_link_seem_fast() {
+    let (mut pace, now) = (pace::Pace::new(8), Instant::now());
+    let full = pace.started(400_000, now);
+    pace.ended(full);
+    pace.timed_out(full, Duration::from_secs(10));
+    let [_large, small] = [90_000, 10_000].map(|bytes| pace.started(bytes, now));
+    pace.ended(small);
+    pace.answered(small, now + Duration::from_millis(500));
+    assert_eq!(pace.sending_bytes(now), 100_000);
 }

@@ -1,23 +1,22 @@
 //! Records to OTLP protobuf. Every exporter starts from these bytes, so all of them agree.
 
 use foldhash::HashMap;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
-use opentelemetry_proto::tonic::trace::v1::Span;
-use prost::Message;
 use tracing_core::Metadata;
 
 use crate::record::wire::{self, BYTES, Fields, span, tag};
 use crate::record::{
     Attributes, AttributesView, SpanId, SpanView, StatusCode, Track, Value, key_bit, keys,
 };
-use crate::sys::text::truncated;
 
-pub(super) const SCOPE_NAME: &str = "tenzr";
-pub(super) const SCOPE_VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const SCOPE_NAME: &str = "tenzr";
+pub(crate) const SCOPE_VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The attributes that describe the process.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resource(pub Vec<(String, Value<'static>)>);
+
+/// A resource that can be changed while exporters use it. No other lock is taken under this one.
+pub(crate) type SharedResource = std::sync::Arc<std::sync::Mutex<Resource>>;
 
 impl Resource {
     pub fn set(&mut self, key: &str, value: impl Into<Value<'static>>) {
@@ -36,6 +35,7 @@ impl Resource {
 }
 
 /// What goes before `spans_len` bytes of encoded spans to make an `ExportTraceServiceRequest`.
+/// The request for metrics is laid out alike.
 pub(super) fn request_start(resource: &[u8], spans_len: usize) -> Vec<u8> {
     let (first, second) = (tag(1, BYTES), tag(2, BYTES));
     let scope_len = wire::field_len(SCOPE_NAME.len()) + wire::field_len(SCOPE_VERSION.len());
@@ -51,7 +51,7 @@ pub(super) fn request_start(resource: &[u8], spans_len: usize) -> Vec<u8> {
     out
 }
 
-/// Which attributes are added to a span, and the limits that are left for the worker to apply.
+/// Which attributes are added to a span, and the limits on those. A span's own arrive within them.
 #[derive(Clone, Debug)]
 pub(crate) struct Encoding {
     pub location: bool,
@@ -77,8 +77,14 @@ impl Default for Encoding {
 }
 
 impl Encoding {
-    fn of_callsite(&self, callsite: &Metadata<'_>) -> Attributes {
+    fn no_attributes(&self) -> Attributes {
         let mut attributes = Attributes::default();
+        attributes.set_max_len(self.max_value_len);
+        attributes
+    }
+
+    fn of_callsite(&self, callsite: &Metadata<'_>) -> Attributes {
+        let mut attributes = self.no_attributes();
         if self.location {
             attributes.set_location(callsite);
         }
@@ -113,41 +119,32 @@ pub(crate) struct Encoder {
 impl Encoder {
     pub fn new(encoding: Encoding) -> Self {
         Self {
+            thread: (0, Vec::new(), encoding.no_attributes()),
             encoding,
             added_key_bits: ADDED_KEYS.iter().fold(0, |bits, key| bits | key_bit(key)),
             callsites: HashMap::default(),
-            thread: Default::default(),
         }
     }
 
     /// The field of `ScopeSpans` that each span is written as.
     const SPAN: u8 = tag(2, BYTES);
 
-    /// Appends one span, with `shift_ns` added to its times.
-    pub fn append(&mut self, span: &SpanView<'_>, shift_ns: i64, out: &mut Vec<u8>) {
-        let start = out.len();
-        let mut attributes = 0;
-        wire::put_message(out, Self::SPAN, |out| {
-            attributes = self.write(span, shift_ns, out);
-        });
-        if attributes > self.encoding.max_attributes
-            || self.encoding.max_value_len.is_some()
-            || !span.extras.is_empty() && shift_ns != 0
-        {
-            self.amend(shift_ns, start, out);
-        }
+    /// Appends one span.
+    pub fn encode(&mut self, span: &SpanView<'_>, out: &mut Vec<u8>) {
+        wire::put_message(out, Self::SPAN, |out| self.write(span, out));
     }
 
-    /// Returns the number of attributes.
+    #[cfg(test)]
+    #[allow(dead_code)]
+    pub fn append(&mut self, span: &SpanView<'_>, _: i64, out: &mut Vec<u8>) {
+        self.encode(span, out);
+    }
+
     #[inline]
-    fn write(&mut self, view: &SpanView<'_>, shift_ns: i64, out: &mut Vec<u8>) -> u32 {
+    fn write(&mut self, view: &SpanView<'_>, out: &mut Vec<u8>) {
         let head = view.head;
         let [_, _, status_message, tracestate] = view.texts;
-        let start_ns = head.start_ns.saturating_add_signed(shift_ns);
-        let end_ns = head
-            .end_ns
-            .max(head.start_ns)
-            .saturating_add_signed(shift_ns);
+        let (start_ns, end_ns) = (head.start_ns, head.end_ns.max(head.start_ns));
         // Fields may come in any order. Those of a fixed size go first, with the parent last.
         wire::put_window::<64>(out, |window| {
             let parts: [&[u8]; 11] = [
@@ -181,9 +178,15 @@ impl Encoder {
         }
 
         // The span's own come first, so that they are the ones to survive a limit.
+        let attributes_start = out.len();
         out.extend_from_slice(view.attributes.bytes);
-        let added = self.add_attributes(view, out);
-        wire::put_count(out, span::DROPPED_ATTRIBUTES, view.attributes.dropped);
+        let count = view.attributes.count + self.add_attributes(view, out);
+        let excess = count.saturating_sub(self.encoding.max_attributes);
+        if excess > 0 {
+            keep_first(count - excess, attributes_start, out);
+        }
+        let dropped = view.attributes.dropped.saturating_add(excess);
+        wire::put_count(out, span::DROPPED_ATTRIBUTES, dropped);
         if !view.extras.is_empty() {
             out.extend_from_slice(view.extras);
         }
@@ -194,7 +197,6 @@ impl Encoder {
             wire::put_bytes(out, span::STATUS_MESSAGE, status_message);
             out.extend_from_slice(&[span::STATUS_CODE, head.status as u8]);
         }
-        view.attributes.count + added
     }
 
     /// Writes what follows from the span's head, except where the span has the key itself.
@@ -237,34 +239,14 @@ impl Encoder {
         }
         added
     }
+}
 
-    /// The rare cases, done the slow and plain way: decode the span at `start`, edit, encode.
-    #[cold]
-    fn amend(&self, shift_ns: i64, start: usize, out: &mut Vec<u8>) {
-        let Ok(mut span) = Span::decode_length_delimited(&out[start + 1..]) else {
-            return;
-        };
-        let max = self.encoding.max_attributes as usize;
-        span.dropped_attributes_count += span.attributes.len().saturating_sub(max) as u32;
-        span.attributes.truncate(max);
-        self.shorten_all(&mut span.attributes);
-        for event in &mut span.events {
-            event.time_unix_nano = event.time_unix_nano.saturating_add_signed(shift_ns);
-            self.shorten_all(&mut event.attributes);
-        }
-        for link in &mut span.links {
-            self.shorten_all(&mut link.attributes);
-        }
-        out.truncate(start);
-        wire::put_bytes(out, Self::SPAN, &span.encode_to_vec());
-    }
-
-    fn shorten_all(&self, attributes: &mut [KeyValue]) {
-        if let Some(max_len) = self.encoding.max_value_len {
-            let values = attributes.iter_mut().filter_map(|it| it.value.as_mut());
-            values.for_each(|value| shorten(value, max_len as usize));
-        }
-    }
+/// Of the fields from `start` on, keeps `count`.
+#[cold]
+fn keep_first(count: u32, start: usize, out: &mut Vec<u8>) {
+    let mut rest = Fields(&out[start..]);
+    rest.by_ref().take(count as usize).for_each(drop);
+    out.truncate(out.len() - rest.0.len());
 }
 
 /// Of the attributes from `start` on, removes those that `own` has too. Returns how many are left.
@@ -275,14 +257,4 @@ fn yield_to(own: AttributesView<'_>, start: usize, out: &mut Vec<u8>) -> u32 {
     let kept = added.filter(|(key, _)| own.get(key).is_none());
     kept.map(|(key, value)| Attributes::encode(out, span::ATTRIBUTE, key, value))
         .count() as u32
-}
-
-fn shorten(value: &mut AnyValue, max: usize) {
-    match &mut value.value {
-        Some(any_value::Value::StringValue(text)) => text.truncate(truncated(text, max).len()),
-        Some(any_value::Value::ArrayValue(list)) => {
-            list.values.iter_mut().for_each(|item| shorten(item, max));
-        }
-        _ => {}
-    }
 }

@@ -3,17 +3,15 @@
 use std::time::Duration;
 
 use http::HeaderMap;
-use reqwest::Url;
 
+use crate::export::net::Address;
 use crate::sys::text::truncated;
-
-pub(super) const USER_AGENT: &str = concat!("tenzr/", env!("CARGO_PKG_VERSION"));
 
 /// How OTLP is carried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Protocol {
-    /// Protobuf over HTTP, usually on port 4318. It is the default, and much the cheapest.
+    /// Protobuf over HTTP, usually on port 4318. It is the default.
     HttpProtobuf,
     /// JSON over HTTP.
     HttpJson,
@@ -30,17 +28,46 @@ impl Protocol {
     ];
 }
 
-#[derive(Clone)]
+/// What is exported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Signal {
+    Traces,
+    Metrics,
+}
+
+impl Signal {
+    /// As in `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`.
+    pub fn variable_infix(self) -> &'static str {
+        match self {
+            Self::Traces => "TRACES",
+            Self::Metrics => "METRICS",
+        }
+    }
+
+    pub fn http_path(self) -> &'static str {
+        match self {
+            Self::Traces => "/v1/traces",
+            Self::Metrics => "/v1/metrics",
+        }
+    }
+
+    pub fn grpc_path(self) -> &'static str {
+        match self {
+            Self::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+            Self::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+        }
+    }
+}
+
 pub(crate) struct Endpoint {
-    pub url: Url,
+    pub signal: Signal,
+    /// With the whole path, which for gRPC is that of the method.
+    pub address: Address,
     pub protocol: Protocol,
     pub headers: HeaderMap,
     /// For one attempt.
     pub timeout: Option<Duration>,
     pub gzip: bool,
-    /// Present exactly when the scheme is `https`.
-    #[cfg(feature = "tls")]
-    pub tls: Option<super::Tls>,
 }
 
 impl Endpoint {
@@ -51,26 +78,12 @@ impl Endpoint {
             let value = String::from_utf8_lossy(value.as_bytes());
             // The last word by itself too: the token of `Bearer <token>`.
             let secrets = [&*value, value.rsplit(' ').next().unwrap_or("")];
-            for secret in secrets.into_iter().filter(|it| it.len() >= 4) {
+            for secret in secrets.into_iter().filter(|secret| secret.len() >= 4) {
                 what = what.replace(secret, "<hidden>");
             }
         }
-        format!("{}: {}", shown(self.url.as_str()), truncated(&what, 400))
+        let address = self.address.shown();
+        let address = address.trim_end_matches(self.signal.grpc_path());
+        format!("{address}: {}", truncated(&what, 400))
     }
-}
-
-/// A URL, well formed or not, without the parts that can hold a secret.
-pub(crate) fn shown(url: &str) -> String {
-    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
-    if rest.find('?').is_some_and(|at| rest[at..].contains('@')) {
-        // Either could be inside the other.
-        return [scheme, "<hidden>"].concat();
-    }
-    let (user, rest) = rest
-        .rsplit_once('@')
-        .map_or(("", rest), |(_, rest)| ("<hidden>@", rest));
-    let (rest, query) = rest
-        .split_once('?')
-        .map_or((rest, ""), |(rest, _)| (rest, "?<hidden>"));
-    [scheme, user, rest, query].concat()
 }

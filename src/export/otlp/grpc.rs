@@ -1,228 +1,167 @@
-//! OTLP over gRPC, through opentelemetry-otlp with its own retries turned off.
+//! A unary gRPC call: an HTTP/2 request with five bytes before its body, and a status in the
+//! trailers of its response.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
-use opentelemetry_otlp::{Compression, RetryPolicy, SpanExporter, WithTonicConfig};
-use opentelemetry_sdk::trace::SpanExporter as _;
-use tonic::metadata::MetadataMap;
-use tonic::transport::Channel;
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use bytes::{Buf, Bytes};
+use http::{HeaderMap, HeaderValue};
+use percent_encoding::percent_decode;
+use prost::Message;
 
-use super::endpoint::USER_AGENT;
-use super::grpc_listener::{Heard, listen};
-use super::{Endpoint, Resource, span_data};
-use crate::export::delivery::{Attempt, Outcome, Transport};
-use crate::record::wire::{BYTES, Fields, VARINT, tag};
-use crate::sys::sync::lock;
-use crate::sys::text::error_chain;
+use super::reply::{self, Status, header};
+use crate::export::delivery::Outcome;
+use crate::export::net::{Body, End, Response};
 
-/// What gRPC servers take unless they are told otherwise.
-const USUAL_MESSAGE_BYTES: usize = 4 << 20;
+/// The names of the status codes, by number.
+const CODES: [&str; 17] = [
+    "Ok",
+    "Cancelled",
+    "Unknown",
+    "InvalidArgument",
+    "DeadlineExceeded",
+    "NotFound",
+    "AlreadyExists",
+    "PermissionDenied",
+    "ResourceExhausted",
+    "FailedPrecondition",
+    "Aborted",
+    "OutOfRange",
+    "Unimplemented",
+    "Internal",
+    "Unavailable",
+    "DataLoss",
+    "Unauthenticated",
+];
+const OK: usize = 0;
+const CANCELLED: usize = 1;
+const UNKNOWN: usize = 2;
+const DEADLINE_EXCEEDED: usize = 4;
+const RESOURCE_EXHAUSTED: usize = 8;
+const ABORTED: usize = 10;
+const OUT_OF_RANGE: usize = 11;
+const UNAVAILABLE: usize = 14;
+const DATA_LOSS: usize = 15;
 
-/// A channel that connects when it is first used. It must be made inside the runtime.
-pub(super) fn channel(endpoint: &Endpoint) -> Result<Channel, String> {
-    let failed = |error: tonic::transport::Error| error_chain(&error);
-    let origin = endpoint.url.origin().ascii_serialization();
-    let mut channel = tonic::transport::Endpoint::from_shared(origin).map_err(failed)?;
-    #[cfg(feature = "tls")]
-    if let Some(tls) = &endpoint.tls {
-        let host = endpoint
-            .url
-            .host_str()
-            .unwrap_or("")
-            .trim_matches(['[', ']']);
-        channel = channel
-            .tls_config(tls.grpc.clone().domain_name(host))
-            .map_err(failed)?;
-    }
-    if let Some(timeout) = endpoint.timeout {
-        // The pings find a connection that died without a word, which would time out for ever.
-        channel = channel.timeout(timeout).connect_timeout(timeout);
-        channel = channel.http2_keep_alive_interval(Duration::from_secs(300));
-    }
-    Ok(channel
-        .user_agent(USER_AGENT)
-        .map_err(failed)?
-        .connect_lazy())
+/// Headers that HTTP/2 forbids. A user may have set them with HTTP/1.1 in mind.
+const HTTP_1_ONLY: [&str; 5] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// `google.rpc.RetryInfo`.
+#[derive(Message)]
+struct RetryInfo {
+    #[prost(message, optional, tag = "1")]
+    retry_delay: Option<Delay>,
 }
 
-pub(super) struct GrpcTransport {
-    endpoint: Endpoint,
-    resource: opentelemetry_sdk::Resource,
-    /// `None` until it is needed, and again after a timeout.
-    exporter: Mutex<Option<Arc<SpanExporter>>>,
+/// `google.protobuf.Duration`.
+#[derive(Message)]
+struct Delay {
+    #[prost(int64, tag = "1")]
+    seconds: i64,
+    #[prost(int32, tag = "2")]
+    nanos: i32,
 }
 
-impl GrpcTransport {
-    pub fn new(endpoint: Endpoint, resource: &Resource) -> Self {
-        Self {
-            endpoint,
-            resource: span_data::resource(resource),
-            exporter: Mutex::default(),
-        }
+/// Turns the headers and the body of an HTTP export into those of a call.
+pub(super) fn request(mut headers: HeaderMap, message: Body, is_packed: bool) -> (HeaderMap, Body) {
+    for name in HTTP_1_ONLY {
+        headers.remove(name);
     }
-
-    fn connect(&self) -> Result<SpanExporter, String> {
-        // The exporter puts the environment's headers over any that it is given. An interceptor
-        // runs after that.
-        let headers = MetadataMap::from_headers(self.endpoint.headers.clone());
-        let set_headers = move |mut request: tonic::Request<()>| {
-            request.metadata_mut().clone_from(&headers);
-            Ok(request)
-        };
-        let mut builder = SpanExporter::builder()
-            .with_tonic()
-            .with_channel(channel(&self.endpoint)?)
-            .with_interceptor(set_headers)
-            .with_retry_policy(RetryPolicy::disabled());
-        if self.endpoint.gzip {
-            builder = builder.with_compression(Compression::Gzip);
-        }
-        let mut exporter = builder.build().map_err(|error| error.to_string())?;
-        exporter.set_resource(&self.resource);
-        Ok(exporter)
+    let mut set = |name, value| headers.insert(name, HeaderValue::from_static(value));
+    set("content-type", "application/grpc");
+    set("te", "trailers");
+    set("grpc-accept-encoding", "gzip");
+    if is_packed {
+        set("grpc-encoding", "gzip");
     }
-
-    fn exporter(&self) -> Result<Arc<SpanExporter>, String> {
-        let mut exporter = lock(&self.exporter);
-        match &*exporter {
-            Some(exporter) => Ok(exporter.clone()),
-            None => Ok(exporter.insert(Arc::new(self.connect()?)).clone()),
-        }
-    }
-
-    async fn attempt(&self, spans: &[u8]) -> Outcome {
-        let exporter = match self.exporter() {
-            Ok(exporter) => exporter,
-            Err(error) => return Outcome::Refused(error),
-        };
-        // The channel's own timeout ends with the response's headers.
-        let export = listen(exporter.export(span_data::spans(spans)));
-        let limit = self.endpoint.timeout.unwrap_or(Duration::MAX);
-        let failure = match tokio::time::timeout(limit, export).await {
-            Ok((Ok(()), heard)) => {
-                return Outcome::Accepted {
-                    rejected: heard.rejected,
-                    warning: heard.message,
-                };
-            }
-            Ok((Err(error), heard)) => Some((error.to_string(), heard)),
-            Err(_) => None,
-        };
-        match failure.filter(|(error, _)| !error.ends_with("Timeout expired")) {
-            Some((error, heard)) => judge(&error, &heard, spans.len()),
-            None => {
-                // The connection may have died without a word, so the next attempt makes a new one.
-                lock(&self.exporter).take_if(|it| Arc::ptr_eq(it, &exporter));
-                Outcome::Retry {
-                    unreachable: false,
-                    after: None,
-                    error: "no answer within the timeout".into(),
-                }
-            }
-        }
-    }
+    let length = u32::try_from(message.remaining()).unwrap_or(u32::MAX);
+    let (start, rest) = message.into_inner();
+    let start = [&[is_packed.into()][..], &length.to_be_bytes(), &start].concat();
+    (headers, Bytes::from(start).chain(rest))
 }
 
-impl Transport for GrpcTransport {
-    /// The exporter builds three trees of small allocations from each request. These fit the cache.
-    fn best_request_spans(&self) -> usize {
-        256
-    }
-
-    fn send(&self, spans: Bytes) -> Attempt<'_> {
-        Box::pin(async move {
-            let outcome = self.attempt(&spans).await;
-            outcome.map_text(|text| self.endpoint.describe(text))
-        })
-    }
-}
-
-/// What a failure means, by the OTLP specification.
-///
-/// The exporter gives only text: `… gRPC code: Unavailable`, followed by `: <cause>` when the
-/// status was made on this side of the connection.
-fn judge(failure: &str, heard: &Heard, request_bytes: usize) -> Outcome {
-    let Some((_, status)) = failure.split_once("gRPC code: ") else {
-        return Outcome::Refused(failure.to_owned());
+/// What a response means, by the OTLP specification.
+pub(super) fn judge(response: &Response) -> Outcome {
+    let (head, headers) = (&response.head, &response.head.headers);
+    let has_status = |fields: &HeaderMap| fields.contains_key("grpc-status");
+    let fields = match &response.end {
+        End::Whole(trailers) if has_status(trailers) => trailers,
+        // A response with no message has its status among the headers.
+        _ if has_status(headers) => headers,
+        _ if !head.status.is_success() => return super::http::judge_failure(response),
+        _ if !header(headers, "content-type").starts_with("application/grpc") => {
+            return Outcome::Refused("the answer is not gRPC, so it is not an OTLP port".into());
+        }
+        End::Whole(_) => return reply::cut_short("it has no gRPC status"),
+        End::Cut(why) => return reply::cut_short(why),
+        End::TooLong => return reply::too_long(),
     };
-    if let Some((code, cause)) = status.split_once(": ") {
-        return Outcome::Retry {
-            unreachable: code != "Cancelled",
-            after: None,
-            error: cause.to_owned(),
-        };
+    match header(fields, "grpc-status").parse().unwrap_or(UNKNOWN) {
+        OK => judge_success(&response.body),
+        code => judge_failure(code, fields),
     }
-    if let Some(code) = proxys_status(&heard.message) {
-        let error = format!("HTTP {code}, and no gRPC status");
-        return super::http::judge_failure(code, None, error);
+}
+
+fn judge_success(body: &[u8]) -> Outcome {
+    if body.is_empty() {
+        return reply::from_protobuf(body);
     }
-    let (error, after) = (
-        format!("gRPC {status} {}", heard.message),
-        retry_delay(&heard.details),
-    );
-    let about_size = match heard.status_known {
-        true => ["too large", "larger than"]
-            .iter()
-            .any(|it| heard.message.contains(it)),
-        false => request_bytes > USUAL_MESSAGE_BYTES,
-    };
-    let retry = match status {
-        // Go's servers say the first of these about a message's size, and tonic's the second.
-        "ResourceExhausted" | "OutOfRange" if about_size && after.is_none() => {
-            return Outcome::TooLarge(error);
+    let framed = body.split_first_chunk().and_then(|(prefix, rest)| {
+        let [is_packed, length @ ..]: [u8; 5] = *prefix;
+        let message = rest.get(..u32::from_be_bytes(length) as usize)?;
+        Some((is_packed != 0 && !message.is_empty(), message))
+    });
+    match framed {
+        // Go's servers compress the answer to a compressed request.
+        Some((true, packed)) => {
+            reply::gunzip(packed).map_or_else(|bad| bad, |message| reply::from_protobuf(&message))
         }
-        // With the details unheard, it is most likely a rate limit, and splitting would add to that.
-        "ResourceExhausted" => after.is_some() || !heard.status_known,
-        "Cancelled" | "DeadlineExceeded" | "Aborted" | "OutOfRange" => true,
-        "Unavailable" | "DataLoss" => true,
-        _ => false,
+        Some((false, message)) => reply::from_protobuf(message),
+        None => reply::unreadable("its message is shorter than it says"),
+    }
+}
+
+fn judge_failure(code: usize, fields: &HeaderMap) -> Outcome {
+    let message = fields.get("grpc-message").map(HeaderValue::as_bytes);
+    let message = percent_decode(message.unwrap_or_default()).decode_utf8_lossy();
+    let error = match CODES.get(code) {
+        Some(name) => format!("gRPC {name} {message}"),
+        None => format!("gRPC status {code} {message}"),
     };
-    match retry {
-        true => Outcome::Retry {
+    let after = retry_delay(fields);
+    // No code means "too large" by itself. Go's servers say it with the first code below, and
+    // tonic's with the second; only their message tells it from a quota.
+    let is_about_size = message.contains("too large") || message.contains("larger than");
+    match code {
+        RESOURCE_EXHAUSTED | OUT_OF_RANGE if is_about_size && after.is_none() => {
+            Outcome::TooLarge(error)
+        }
+        RESOURCE_EXHAUSTED if after.is_none() => Outcome::Refused(error),
+        CANCELLED | DEADLINE_EXCEEDED | RESOURCE_EXHAUSTED | ABORTED | OUT_OF_RANGE
+        | UNAVAILABLE | DATA_LOSS => Outcome::Retry {
             unreachable: false,
             after,
             error,
         },
-        false => Outcome::Refused(error),
+        _ => Outcome::Refused(error),
     }
 }
 
-/// The HTTP status of an answer that is not gRPC, such as a proxy's error page. tonic has it only in
-/// its message, and calls it `Internal` if there is a body, though it may be a passing 503.
-fn proxys_status(message: &str) -> Option<u16> {
-    let leads = ["response with status: ", "mapped from HTTP status code "];
-    let (_, rest) = leads.iter().find_map(|it| message.split_once(it))?;
-    rest.get(..3)?.parse().ok().filter(|code| *code != 200)
-}
-
-/// The delay of the `RetryInfo` among the details of a `google.rpc.Status`.
-fn retry_delay(status: &[u8]) -> Option<Duration> {
-    let (first, second) = (tag(1, BYTES), tag(2, BYTES));
-    let details = Fields(status).filter(|it| it.tag == tag(3, BYTES));
-    let mut details = details.map(|any| Fields(any.bytes));
-    let is_retry_info = |url: &str| url.ends_with("google.rpc.RetryInfo");
-    let info = details.find(|any| any.get(first).is_some_and(|url| is_retry_info(url.text())))?;
-    let delay = info
-        .get(second)
-        .and_then(|info| Fields(info.bytes).get(first));
-    let part = |field| {
-        let part = delay.and_then(|it| Fields(it.bytes).get(tag(field, VARINT)));
-        part.map_or(0, |it| (it.number as i64).max(0) as u64)
-    };
-    Some(Duration::from_secs(part(1)).saturating_add(Duration::from_nanos(part(2))))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn with_debug_events_compiled_out_only_a_huge_request_is_split() {
-        let failure = "export failed with gRPC code: ResourceExhausted";
-        let judged = |bytes| judge(failure, &Heard::default(), bytes);
-        assert!(matches!(judged(100_000), Outcome::Retry { .. }));
-        assert!(matches!(judged(5 << 20), Outcome::TooLarge(_)));
-    }
+/// The delay of the `RetryInfo` among the details of the status.
+fn retry_delay(fields: &HeaderMap) -> Option<Duration> {
+    // A sender may or may not pad it.
+    let status = header(fields, "grpc-status-details-bin").trim_end_matches('=');
+    let status = Status::decode(&*BASE64_STANDARD_NO_PAD.decode(status).ok()?).ok()?;
+    let mut details = status.details.iter();
+    let info = details.find(|detail| detail.type_url.ends_with("google.rpc.RetryInfo"))?;
+    let delay = RetryInfo::decode(&*info.value).ok()?.retry_delay;
+    let Delay { seconds, nanos } = delay.unwrap_or_default();
+    let nanos = Duration::from_nanos(nanos.max(0) as u64);
+    Some(Duration::from_secs(seconds.max(0) as u64).saturating_add(nanos))
 }

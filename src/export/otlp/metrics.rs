@@ -2,45 +2,62 @@
 
 use std::sync::Arc;
 
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use opentelemetry_proto::tonic::common::v1::{InstrumentationScope, KeyValue};
-use opentelemetry_proto::tonic::metrics::v1::{self as otlp, metric::Data, number_data_point};
-use prost::Message;
 use tokio::sync::Semaphore;
 
-use super::encode::{SCOPE_NAME, SCOPE_VERSION};
-use super::http::Poster;
-use super::{Endpoint, Protocol, Resource};
-use crate::export::delivery::Outcome;
+use super::client::Client;
+use super::{Endpoint, SharedResource};
 use crate::pipeline::{Diagnostics, Settled, Sink, SinkContext};
-use crate::record::wire::Fields;
+use crate::record::wire::{self, BYTES, FIXED64, Fields, VARINT, tag};
 use crate::record::{Batch, Metric, MetricKind, Point, Reading};
 
 /// Exports that may be under way at once. More than that means that the collector hangs.
 const MAX_IN_FLIGHT: u32 = 4;
 
+/// The tags of `opentelemetry.proto.metrics.v1`.
+mod tags {
+    use super::*;
+    // `ScopeMetrics`
+    pub const METRIC: u8 = tag(2, BYTES);
+    // `Metric`
+    pub const NAME: u8 = tag(1, BYTES);
+    pub const DESCRIPTION: u8 = tag(2, BYTES);
+    pub const UNIT: u8 = tag(3, BYTES);
+    pub const GAUGE: u8 = tag(5, BYTES);
+    pub const SUM: u8 = tag(7, BYTES);
+    pub const HISTOGRAM: u8 = tag(9, BYTES);
+    // `Gauge`, `Sum` and `Histogram`
+    pub const POINT: u8 = tag(1, BYTES);
+    pub const TEMPORALITY: u8 = tag(2, VARINT);
+    pub const IS_MONOTONIC: u8 = tag(3, VARINT);
+    // Either kind of point
+    pub const START: u8 = tag(2, FIXED64);
+    pub const TIME: u8 = tag(3, FIXED64);
+    // `NumberDataPoint`
+    pub const AS_DOUBLE: u8 = tag(4, FIXED64);
+    pub const NUMBER_ATTRIBUTE: u8 = tag(7, BYTES);
+    // `HistogramDataPoint`
+    pub const COUNT: u8 = tag(4, FIXED64);
+    pub const TOTAL: u8 = tag(5, FIXED64);
+    pub const BUCKET_COUNTS: u8 = tag(6, BYTES);
+    pub const BOUNDS: u8 = tag(7, BYTES);
+    pub const HISTOGRAM_ATTRIBUTE: u8 = tag(9, BYTES);
+    pub const MIN: u8 = tag(11, FIXED64);
+    pub const MAX: u8 = tag(12, FIXED64);
+}
+
+/// A value of `AggregationTemporality`.
+const CUMULATIVE: u8 = 2;
+
 pub(crate) struct MetricSink {
     client: Arc<Client>,
-    resource: Vec<u8>,
     in_flight: Arc<Semaphore>,
     diagnostics: Diagnostics,
 }
 
-struct Client {
-    poster: Poster,
-    #[cfg(feature = "grpc")]
-    channel: std::sync::OnceLock<Result<tonic::transport::Channel, String>>,
-}
-
 impl MetricSink {
-    pub fn new(endpoint: Endpoint, resource: &Resource, context: &SinkContext) -> Self {
+    pub fn new(endpoint: Endpoint, resource: &SharedResource, context: &SinkContext) -> Self {
         Self {
-            client: Arc::new(Client {
-                poster: Poster::new(endpoint),
-                #[cfg(feature = "grpc")]
-                channel: std::sync::OnceLock::new(),
-            }),
-            resource: resource.encode(),
+            client: Arc::new(Client::new(endpoint, resource)),
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
             diagnostics: context.diagnostics.clone(),
         }
@@ -54,14 +71,10 @@ impl Sink for MetricSink {
         let Ok(permit) = self.in_flight.clone().try_acquire_owned() else {
             return;
         };
-        let request = request(
-            &self.resource,
-            metrics,
-            crate::sys::clock::wall_correction_ns(),
-        );
+        let encoded = encode(metrics, crate::sys::clock::wall_correction_ns());
         let (client, diagnostics) = (self.client.clone(), self.diagnostics.clone());
         tokio::spawn(async move {
-            let outcome = client.send(request).await;
+            let outcome = client.export(encoded.into()).await;
             if !outcome.text().is_empty() {
                 diagnostics.warn("metrics", || {
                     format!("metrics not exported: {}", outcome.text())
@@ -82,129 +95,83 @@ impl Sink for MetricSink {
     }
 }
 
-impl Client {
-    async fn send(&self, request: ExportMetricsServiceRequest) -> Outcome {
-        match self.poster.endpoint.protocol {
-            #[cfg(feature = "grpc")]
-            Protocol::Grpc => {
-                let outcome = self.call(request).await.unwrap_or_else(Outcome::Refused);
-                outcome.map_text(|text| self.poster.endpoint.describe(text))
-            }
-            Protocol::HttpJson => match serde_json::to_vec(&request) {
-                Ok(json) => self.poster.post(json.into()).await,
-                Err(error) => Outcome::Refused(error.to_string()),
-            },
-            _ => self.poster.post(request.encode_to_vec().into()).await,
-        }
-    }
-
-    #[cfg(feature = "grpc")]
-    async fn call(&self, message: ExportMetricsServiceRequest) -> Result<Outcome, String> {
-        use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client as service;
-        let endpoint = &self.poster.endpoint;
-        let channel = self.channel.get_or_init(|| super::grpc::channel(endpoint));
-        let mut client = service::MetricsServiceClient::new(channel.clone()?);
-        if endpoint.gzip {
-            client = client.send_compressed(tonic::codec::CompressionEncoding::Gzip);
-        }
-        let mut request = tonic::Request::new(message);
-        *request.metadata_mut() =
-            tonic::metadata::MetadataMap::from_headers(endpoint.headers.clone());
-        let response = client.export(request).await;
-        let response = response.map_err(|it| format!("gRPC {:?} {}", it.code(), it.message()))?;
-        let partial = response.into_inner().partial_success.unwrap_or_default();
-        Ok(Outcome::Accepted {
-            rejected: partial.rejected_data_points.max(0) as u64,
-            warning: partial.error_message,
-        })
-    }
-}
-
-fn request(resource: &[u8], metrics: &[Metric], shift_ns: i64) -> ExportMetricsServiceRequest {
+/// A run of metrics, as a `ScopeMetrics` holds them, with `shift_ns` added to their times.
+fn encode(metrics: &[Metric], shift_ns: i64) -> Vec<u8> {
     // Two sources, such as two GPUs, may each give points for one metric.
     let mut merged: Vec<Metric> = Vec::new();
     for metric in metrics {
-        match merged.iter_mut().find(|it| it.name == metric.name) {
+        match merged.iter_mut().find(|known| known.name == metric.name) {
             Some(same) => same.points.extend_from_slice(&metric.points),
             None => merged.push(metric.clone()),
         }
     }
-    let scope_metrics = otlp::ScopeMetrics {
-        scope: Some(InstrumentationScope {
-            name: SCOPE_NAME.into(),
-            version: SCOPE_VERSION.into(),
-            ..Default::default()
-        }),
-        metrics: merged.iter().map(|it| convert(it, shift_ns)).collect(),
-        ..Default::default()
-    };
-    ExportMetricsServiceRequest {
-        resource_metrics: vec![otlp::ResourceMetrics {
-            resource: Message::decode(resource).ok(),
-            scope_metrics: vec![scope_metrics],
-            ..Default::default()
-        }],
+    let mut out = Vec::new();
+    for metric in &merged {
+        wire::put_message(&mut out, tags::METRIC, |out| {
+            write_metric(out, metric, shift_ns);
+        });
     }
+    out
 }
 
-fn convert(metric: &Metric, shift_ns: i64) -> otlp::Metric {
-    let time = |ns: u64| {
-        if ns == 0 {
-            0
-        } else {
-            ns.saturating_add_signed(shift_ns)
+fn write_metric(out: &mut Vec<u8>, metric: &Metric, shift_ns: i64) {
+    wire::put_bytes(out, tags::NAME, metric.name.as_bytes());
+    wire::put_bytes(out, tags::DESCRIPTION, metric.description.as_bytes());
+    wire::put_bytes(out, tags::UNIT, metric.unit.as_bytes());
+    let sum = |is_monotonic| {
+        [
+            tags::TEMPORALITY,
+            CUMULATIVE,
+            tags::IS_MONOTONIC,
+            is_monotonic,
+        ]
+    };
+    let (data, properties): (u8, &[u8]) = match metric.kind {
+        MetricKind::Gauge => (tags::GAUGE, &[]),
+        MetricKind::Counter => (tags::SUM, &sum(1)),
+        MetricKind::UpDownCounter => (tags::SUM, &sum(0)),
+        MetricKind::Histogram => (tags::HISTOGRAM, &[tags::TEMPORALITY, CUMULATIVE]),
+    };
+    let fits = |point: &&Point| {
+        matches!(point.reading, Reading::Histogram(_)) == (metric.kind == MetricKind::Histogram)
+    };
+    wire::put_message(out, data, |out| {
+        for point in metric.points.iter().filter(fits) {
+            wire::put_message(out, tags::POINT, |out| write_point(out, point, shift_ns));
         }
-    };
-    let attributes = |point: &Point| {
-        let encoded = Fields(point.attributes.view().bytes);
-        encoded
-            .filter_map(|it| KeyValue::decode(it.bytes).ok())
-            .collect()
-    };
-    let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
-    for point in &metric.points {
-        match &point.reading {
-            Reading::Number(number) => numbers.push(otlp::NumberDataPoint {
-                attributes: attributes(point),
-                start_time_unix_nano: time(point.start_ns),
-                time_unix_nano: time(point.time_ns),
-                value: Some(number_data_point::Value::AsDouble(*number)),
-                ..Default::default()
-            }),
-            Reading::Histogram(histogram) => histograms.push(otlp::HistogramDataPoint {
-                attributes: attributes(point),
-                start_time_unix_nano: time(point.start_ns),
-                time_unix_nano: time(point.time_ns),
-                count: histogram.counts.iter().sum(),
-                sum: Some(histogram.sum),
-                bucket_counts: histogram.counts.clone(),
-                explicit_bounds: histogram.bounds.clone(),
-                min: histogram.min,
-                max: histogram.max,
-                ..Default::default()
-            }),
+        out.extend_from_slice(properties);
+    });
+}
+
+fn write_point(out: &mut Vec<u8>, point: &Point, shift_ns: i64) {
+    for (tag, ns) in [(tags::START, point.start_ns), (tags::TIME, point.time_ns)] {
+        if ns != 0 {
+            wire::put_fixed64(out, tag, ns.saturating_add_signed(shift_ns));
         }
     }
-    let aggregation_temporality = otlp::AggregationTemporality::Cumulative.into();
-    let data = match metric.kind {
-        MetricKind::Gauge => Data::Gauge(otlp::Gauge {
-            data_points: numbers,
-        }),
-        MetricKind::Counter | MetricKind::UpDownCounter => Data::Sum(otlp::Sum {
-            data_points: numbers,
-            aggregation_temporality,
-            is_monotonic: metric.kind == MetricKind::Counter,
-        }),
-        MetricKind::Histogram => Data::Histogram(otlp::Histogram {
-            data_points: histograms,
-            aggregation_temporality,
-        }),
+    let attribute_tag = match &point.reading {
+        Reading::Number(number) => {
+            wire::put_fixed64(out, tags::AS_DOUBLE, number.to_bits());
+            tags::NUMBER_ATTRIBUTE
+        }
+        Reading::Histogram(histogram) => {
+            wire::put_fixed64(out, tags::COUNT, histogram.counts.iter().sum());
+            wire::put_fixed64(out, tags::TOTAL, histogram.sum.to_bits());
+            wire::put_message(out, tags::BUCKET_COUNTS, |out| {
+                out.extend(histogram.counts.iter().copied().flat_map(u64::to_le_bytes));
+            });
+            wire::put_message(out, tags::BOUNDS, |out| {
+                out.extend(histogram.bounds.iter().copied().flat_map(f64::to_le_bytes));
+            });
+            for (tag, extreme) in [(tags::MIN, histogram.min), (tags::MAX, histogram.max)] {
+                if let Some(extreme) = extreme {
+                    wire::put_fixed64(out, tag, extreme.to_bits());
+                }
+            }
+            tags::HISTOGRAM_ATTRIBUTE
+        }
     };
-    otlp::Metric {
-        name: metric.name.into(),
-        description: metric.description.into(),
-        unit: metric.unit.into(),
-        data: Some(data),
-        ..Default::default()
+    for attribute in Fields(point.attributes.view().bytes) {
+        wire::put_bytes(out, attribute_tag, attribute.bytes);
     }
 }

@@ -1,35 +1,19 @@
-//! OTLP: its encoding, and its transports.
+//! OTLP: its encoding, and its three protocols. Each starts from the same protobuf bytes.
 
+mod client;
 mod encode;
 mod endpoint;
 #[cfg(feature = "grpc")]
 mod grpc;
-#[cfg(feature = "grpc")]
-mod grpc_listener;
 mod http;
 mod json;
 mod metrics;
-#[cfg(any(feature = "grpc", feature = "otel-0_33"))]
-pub(crate) mod span_data;
-#[cfg(feature = "tls")]
-mod tls;
+mod reply;
 
-use std::sync::Arc;
-
-pub(crate) use encode::{Encoder, Encoding, Resource};
+pub(crate) use client::transport;
+pub(crate) use encode::{Encoder, Encoding, Resource, SharedResource};
+#[allow(unused_imports, reason = "only the `otel-*` features use them")]
+pub(crate) use encode::{SCOPE_NAME, SCOPE_VERSION};
 pub use endpoint::Protocol;
-pub(crate) use endpoint::{Endpoint, shown};
+pub(crate) use endpoint::{Endpoint, Signal};
 pub(crate) use metrics::MetricSink;
-#[cfg(feature = "tls")]
-pub(crate) use tls::{Pem, Tls};
-
-use super::delivery::Transport;
-
-/// The transport for spans that `endpoint` calls for.
-pub(crate) fn transport(endpoint: Endpoint, resource: &Resource) -> Arc<dyn Transport> {
-    #[cfg(feature = "grpc")]
-    if endpoint.protocol == Protocol::Grpc {
-        return Arc::new(grpc::GrpcTransport::new(endpoint, resource));
-    }
-    Arc::new(http::HttpTransport::new(endpoint, resource))
-}

@@ -1,0 +1,143 @@
+//! An HTTP client for one address: HTTP/1.1 or HTTP/2, over TCP, TLS or a Unix socket.
+//!
+//! It is put together from parts that emit no `tracing` output. hyper-util's pool and the `h2`
+//! crate log every request, and the program's layers would hear that for as long as spans are
+//! exported. The only way to silence them is a scoped dispatcher, and while one is set on any
+//! thread, `tracing` drops the spans and events that are made inside its own callbacks.
+
+mod address;
+mod connect;
+mod http1;
+#[cfg(feature = "grpc")]
+mod http2;
+mod lookup;
+#[cfg_attr(not(any(feature = "tls", feature = "tls-ring")), path = "no_tls.rs")]
+mod tls;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use tokio::time::Instant;
+
+pub(crate) use address::{Address, Url, shown};
+use connect::Connector;
+pub(crate) use tls::Tls;
+
+use crate::sys::text::error_chain;
+
+/// The most of a response that is read, which is what gRPC's own clients take.
+pub(crate) const MAX_RESPONSE_BYTES: usize = 4 << 20;
+
+/// A body in two pieces, which spares copying the spans to put a few bytes before them.
+pub(crate) type Body = bytes::buf::Chain<Bytes, Bytes>;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) struct Response {
+    pub head: http::response::Parts,
+    pub body: Vec<u8>,
+    pub end: End,
+}
+
+/// How the body of a response ended.
+pub(crate) enum End {
+    /// It is complete. These are its trailers, which only HTTP/2 gives.
+    Whole(#[cfg_attr(not(feature = "grpc"), expect(dead_code))] HeaderMap),
+    /// The connection broke, for this reason.
+    Cut(String),
+    /// It went on past [`MAX_RESPONSE_BYTES`].
+    TooLong,
+}
+
+/// Why there is no response.
+pub(crate) enum Failure {
+    /// No connection could be made, or it broke.
+    Unreachable(String),
+    /// There was a connection, and the request or its answer took longer than this.
+    TimedOut(Duration),
+}
+
+impl From<BoxError> for Failure {
+    fn from(error: BoxError) -> Self {
+        Self::Unreachable(error_chain(&*error))
+    }
+}
+
+enum Pool {
+    Http1(http1::Pool),
+    #[cfg(feature = "grpc")]
+    Http2(http2::Pool),
+}
+
+/// Connects when it is first used, and keeps its connections. It follows no redirect, which could
+/// lead to clear text or take the headers to another host.
+pub(crate) struct Client {
+    pool: Pool,
+    timeout: Option<Duration>,
+}
+
+impl Client {
+    /// Speaks HTTP/1.1, through the environment's proxy if there is one.
+    pub fn http1(address: Address, timeout: Option<Duration>) -> Self {
+        let pool = Pool::Http1(http1::Pool::new(Connector::with_proxy(address)));
+        Self { pool, timeout }
+    }
+
+    /// Speaks HTTP/2, and uses no proxy.
+    #[cfg(feature = "grpc")]
+    pub fn http2(address: Address, timeout: Option<Duration>) -> Self {
+        let pool = Pool::Http2(http2::Pool::new(Connector::direct(address)));
+        Self { pool, timeout }
+    }
+
+    /// Makes one attempt. The timeout covers all of it, from the name lookup to the last byte.
+    pub async fn post(&self, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+        let deadline = Deadline {
+            start: Instant::now(),
+            timeout: self.timeout.unwrap_or(Duration::MAX),
+        };
+        match &self.pool {
+            Pool::Http1(pool) => pool.post(headers, body, deadline).await,
+            #[cfg(feature = "grpc")]
+            Pool::Http2(pool) => pool.post(headers, body, deadline).await,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Deadline {
+    start: Instant,
+    timeout: Duration,
+}
+
+impl Deadline {
+    async fn for_exchange<T>(
+        self,
+        work: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, Failure> {
+        let left = self.timeout.saturating_sub(self.start.elapsed());
+        let result = tokio::time::timeout(left, work).await;
+        Ok(result.map_err(|_| Failure::TimedOut(self.timeout))??)
+    }
+
+    async fn for_connecting<T>(
+        self,
+        work: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, Failure> {
+        match self.for_exchange(work).await {
+            Err(Failure::TimedOut(_)) => Err(Failure::Unreachable(
+                "no connection within the timeout".into(),
+            )),
+            result => result,
+        }
+    }
+}
+
+/// The content of a PEM file, and the setting that named it.
+#[cfg_attr(not(any(feature = "tls", feature = "tls-ring")), expect(dead_code))]
+pub(crate) struct Pem {
+    pub setting: String,
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
