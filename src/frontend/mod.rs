@@ -6,3 +6,5 @@ pub mod vulkan;
 #[cfg(feature = "wgpu-30")]
 #[path = "wgpu/mod.rs"]
 pub mod wgpu_30;
+#[cfg(feature = "wgpu-31")]
+pub mod wgpu_31;

@@ -1,6 +1,8 @@
-//! GPU spans for wgpu 30, from timestamp queries taken by wgpu-profiler.
+//! GPU spans for wgpu 30, from timestamp queries.
 //!
-//! Request the device with [`timing_features`], and pick a front end:
+//! To time an engine that owns its encoders, hand it a `traced_instance`, behind the feature
+//! `wgpu-30-auto`. To open scopes by hand, request the device with [`timing_features`], and pick a
+//! front end:
 //!
 //! - [`GpuTracer`] for a service, whose requests encode and submit concurrently;
 //! - [`GpuProfilerWrapper`] for a render loop, which keeps its wgpu-profiler calls.
@@ -9,6 +11,15 @@
 //! `tracing` span that was current when the scope opened, and its times are when the GPU did the
 //! work. With no [`TenzrLayer`](struct@crate::TenzrLayer) installed, scopes are plain wgpu calls.
 
+/// Keeps the code for this version of wgpu.
+#[cfg(feature = "wgpu-30-auto")]
+macro_rules! versioned {
+    (30 => { $($kept:tt)* } 31 => { $($other:tt)* }) => { $($kept)* };
+}
+
+#[cfg(feature = "wgpu-30-auto")]
+#[path = "../auto/mod.rs"]
+mod auto;
 mod collector;
 mod encoder;
 mod host;
@@ -24,6 +35,8 @@ mod tracer;
 mod watch;
 mod wrapper;
 
+#[cfg(feature = "wgpu-30-auto")]
+pub use auto::traced_instance;
 pub use encoder::Encoder;
 pub use open::Label;
 pub use profiler::Profiler;

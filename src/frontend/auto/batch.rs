@@ -1,0 +1,289 @@
+//! One command buffer's scopes, from the first that is recorded until they are exported.
+
+use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
+use std::sync::{Arc, Weak};
+
+use super::queries::{BLOCK, Block, Pair};
+use super::readback::{Readback, Written};
+use super::timer::{Collector, Route};
+use super::wgpu::custom::{DispatchCommandEncoder, DispatchQueue};
+use crate::gpu::{Engine, Fault, Loss, Scope, Storage, Timing, Window};
+use crate::pipeline::Handle;
+use crate::sys::clock::now_ns;
+
+const REFUSED: Loss = Loss::Other("wgpu refused their submission");
+
+#[derive(Debug)]
+pub(super) struct Batch {
+    pub scopes: Vec<Scope>,
+    /// For each pair of queries, the scope that it times.
+    owners: Vec<Option<usize>>,
+    blocks: Vec<Block>,
+    handle: Handle,
+    engine: Arc<Engine>,
+    /// Weak, because the collector holds the batch once it is submitted.
+    collector: Weak<Collector>,
+    /// What to report if it is dropped with scopes in it.
+    fate: Loss,
+}
+
+impl Batch {
+    pub fn new(collector: &Arc<Collector>, handle: Handle) -> Self {
+        collector.enlist();
+        Self {
+            scopes: Vec::new(),
+            owners: Vec::new(),
+            blocks: Vec::new(),
+            handle,
+            engine: Arc::clone(&collector.engine),
+            collector: Arc::downgrade(collector),
+            fate: Loss::NeverSubmitted,
+        }
+    }
+
+    pub fn belongs_to(&self, handle: &Handle) -> bool {
+        self.handle.id() == handle.id()
+    }
+
+    fn ticks(&self) -> usize {
+        2 * self.owners.len()
+    }
+
+    /// Takes two more queries, or counts a scope as lost.
+    pub fn take_pair(&mut self) -> Option<Pair> {
+        let offset = self.ticks() % BLOCK;
+        if offset == 0 {
+            match self.collector.upgrade()?.take_block() {
+                Ok(block) => self.blocks.push(block),
+                Err(loss) => {
+                    self.engine.count_lost(1, loss);
+                    return None;
+                }
+            }
+        }
+        let block = self.blocks.last()?;
+        self.owners.push(None);
+        Some(Pair {
+            set: Arc::clone(&block.set),
+            start: block.first + offset as u32,
+        })
+    }
+
+    pub fn give_last_pair_to(&mut self, scope: usize) {
+        if let Some(owner) = self.owners.last_mut() {
+            *owner = Some(scope);
+        }
+    }
+
+    pub fn remove_last_scope(&mut self) {
+        self.scopes.pop();
+        let removed = Some(self.scopes.len());
+        if let Some(owner) = self.owners.last_mut().filter(|owner| **owner == removed) {
+            *owner = None;
+        }
+    }
+
+    fn written(&self) -> Vec<Written> {
+        let counts = (0..self.ticks())
+            .step_by(BLOCK)
+            .map(|at| BLOCK.min(self.ticks() - at));
+        let blocks = self.blocks.iter().zip(counts);
+        (blocks.map(|(block, count)| (Arc::clone(&block.set), block.first, count))).collect()
+    }
+
+    /// Ends the encoder's part. `None` if there are no timestamps to wait for.
+    pub fn finish(mut self, encoder: &mut DispatchCommandEncoder) -> Option<Finished> {
+        let collector = self.collector.upgrade().filter(|one| !one.is_inherited())?;
+        if self.owners.is_empty() {
+            // The engine counts them as untimed.
+            let scopes = std::mem::take(&mut self.scopes);
+            self.engine.export(&self.handle, &scopes, self.fate);
+            return None;
+        }
+        let readback = collector.take_readback(self.ticks());
+        let readback = readback.inspect_err(|&loss| self.fate = loss).ok()?;
+        if !matches!(collector.route, Route::AfterCompletion) {
+            readback.encode(encoder, &self.written());
+        }
+        if matches!(collector.route, Route::Marker(_)) {
+            readback.encode_marker(encoder);
+        }
+        Some(Finished {
+            batch: self,
+            readback,
+        })
+    }
+
+    fn export(mut self, ticks: &[u64], window: Window, period_ns: f64) {
+        let mut scopes = std::mem::take(&mut self.scopes);
+        let (pairs, _) = ticks.as_chunks::<2>();
+        let previous = (self.blocks.iter_mut()).flat_map(|block| block.previous.as_chunks_mut().0);
+        for ((&[start, end], previous), owner) in pairs.iter().zip(previous).zip(&self.owners) {
+            let [old_start, old_end] = std::mem::replace(previous, [start, end]);
+            let is_stale = (start == old_start && start != 0) || (end == old_end && end != 0);
+            if let Some(scope) = owner.and_then(|owner| scopes.get_mut(owner)) {
+                scope.timing = match is_stale {
+                    true => Timing::Invalid(Fault::Stale),
+                    false => Timing::Ticks { start, end, window },
+                };
+            }
+        }
+        for root in scopes.iter_mut().filter(|scope| scope.enclosing.is_none()) {
+            root.submitted_ns = Some(window.not_before_ns);
+        }
+        (self.engine).place(&mut scopes, period_ns, &mut Storage::default());
+        self.engine.export(&self.handle, &scopes, self.fate);
+    }
+}
+
+/// Every way in which scopes go missing ends here, so none goes uncounted.
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.engine.count_lost(self.scopes.len() as u64, self.fate);
+        if let Some(collector) = self.collector.upgrade().filter(|one| !one.is_inherited()) {
+            collector.queries.put(self.blocks.drain(..));
+        }
+    }
+}
+
+/// A batch whose command buffer has yet to be submitted.
+#[derive(Debug)]
+pub(super) struct Finished {
+    batch: Batch,
+    readback: Readback,
+}
+
+impl Finished {
+    pub fn refused(mut self) {
+        self.batch.fate = REFUSED;
+    }
+
+    pub fn submitted(self, queue: &DispatchQueue, index: u64, submitted_ns: u64) {
+        let Self {
+            mut batch,
+            readback,
+        } = self;
+        let Some(collector) = batch.collector.upgrade().filter(|one| !one.is_inherited()) else {
+            return;
+        };
+        batch.fate = Loss::NoResults;
+        let source = if let Route::Marker(_) = collector.route {
+            Source::Marker(readback)
+        } else {
+            let (sender, receiver) = mpsc::sync_channel(1);
+            let delivery = Delivery {
+                readback,
+                sender,
+                index,
+            };
+            match collector.route {
+                Route::AfterCompletion => collector.resolve_later(queue, delivery, batch.written()),
+                _ => delivery.map(&collector),
+            }
+            Source::Callback(receiver)
+        };
+        collector.hand_in(Submitted {
+            batch,
+            source,
+            index,
+            submitted_ns,
+        });
+        collector.wake();
+    }
+}
+
+/// The sending end of a batch's ticks, where they come through a mapping.
+#[derive(Debug)]
+pub(super) struct Delivery {
+    pub readback: Readback,
+    /// It takes `None` if the ticks were never copied.
+    sender: SyncSender<Option<Vec<u64>>>,
+    /// The submission that wrote the timestamps.
+    pub index: u64,
+}
+
+impl Delivery {
+    /// The callback does all that touches wgpu, on the program's thread that polls. On GL, a thread
+    /// of tenzr's would have to wait for the context's lock.
+    pub fn map(self, collector: &Arc<Collector>) {
+        if collector.is_lost() {
+            return;
+        }
+        let collector = Arc::downgrade(collector);
+        self.readback.map(move |mut readback| {
+            let Some(collector) = collector.upgrade() else {
+                return;
+            };
+            let Some(ticks) = collector.unless_destroyed(|| readback.read_mapped()) else {
+                return;
+            };
+            if ticks.is_some() {
+                collector.completions.note(self.index);
+                collector.readbacks.put(readback);
+            }
+            // The receiver is gone if the batch has been counted as lost.
+            let _ = self.sender.try_send(ticks);
+        });
+    }
+}
+
+#[derive(Debug)]
+enum Source {
+    Marker(Readback),
+    Callback(Receiver<Option<Vec<u64>>>),
+}
+
+/// A batch that is on the device.
+#[derive(Debug)]
+pub(crate) struct Submitted {
+    batch: Batch,
+    source: Source,
+    pub(super) index: u64,
+    pub(super) submitted_ns: u64,
+}
+
+impl Submitted {
+    /// Exports the batch or counts it as lost, and returns it if it has to wait longer.
+    pub(super) fn advance(mut self, collector: &Collector, ticks: &mut Vec<u64>) -> Option<Self> {
+        // Read first: a marker that is missing after the end of its submission will never come.
+        let is_over = collector.is_over(self.index);
+        let has_ticks = match (&self.source, &collector.route) {
+            (Source::Marker(readback), Route::Marker(vulkan)) => {
+                match readback.read_if_marked(vulkan, ticks) {
+                    Some(false) if is_over => Err(REFUSED),
+                    marked => marked.ok_or(Loss::DeviceLost),
+                }
+            }
+            (Source::Callback(receiver), _) => match receiver.try_recv() {
+                Ok(received) => received
+                    .map(|received| *ticks = received)
+                    .map(|()| true)
+                    .ok_or(REFUSED),
+                Err(TryRecvError::Empty) => Ok(false),
+                Err(TryRecvError::Disconnected) => Err(Loss::NoResults),
+            },
+            (Source::Marker(_), _) => Err(Loss::NoResults),
+        };
+        match has_ticks {
+            Ok(false) => return Some(self),
+            Ok(true) => {
+                // The marker is written just before the submission ends, so it vouches for this
+                // batch and for earlier submissions, but not for the rest of its own.
+                collector.completions.note(self.index.saturating_sub(1));
+                let window = Window {
+                    not_before_ns: self.submitted_ns,
+                    not_after_ns: (collector.completions.time_of(self.index))
+                        .unwrap_or_else(now_ns),
+                };
+                collector.before_placing();
+                self.batch.export(ticks, window, collector.period_ns);
+                if let Source::Marker(readback) = self.source {
+                    collector.readbacks.put(readback);
+                }
+            }
+            Err(_) if collector.is_lost() => self.batch.fate = Loss::DeviceLost,
+            Err(loss) => self.batch.fate = loss,
+        }
+        None
+    }
+}

@@ -1,0 +1,270 @@
+//! The device, and its compute pipelines, which are wrapped to carry their names.
+
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+
+use super::encoder::Encoder;
+use super::facts::Facts;
+use super::queue::Owner;
+use super::timer::Collector;
+use super::wgpu::custom::*;
+use super::wgpu::{self, PollStatus, wgt};
+
+const MAX_SHADER_LABELS: usize = 16_384;
+
+#[derive(Debug)]
+pub(super) struct Device {
+    real: DispatchDevice,
+    role: Role,
+}
+
+#[derive(Debug)]
+enum Role {
+    Traced(Traced),
+    /// It answers `create_query_set` with this one, which is how to get a `wgpu::QuerySet` for it.
+    Returns(DispatchQuerySet),
+}
+
+#[derive(Debug)]
+struct Traced {
+    collector: Arc<Collector>,
+    #[allow(dead_code, reason = "only wgpu 31 asks a device for its queue")]
+    queue: Weak<Owner>,
+    shader_labels: Facts<Option<Arc<str>>>,
+}
+
+impl Device {
+    pub fn new(collector: Arc<Collector>, queue: Weak<Owner>) -> Self {
+        Self {
+            real: collector.device.clone(),
+            role: Role::Traced(Traced {
+                collector,
+                queue,
+                shader_labels: Facts::new(MAX_SHADER_LABELS),
+            }),
+        }
+    }
+
+    /// The same query set, in the form that a pass's descriptor takes.
+    pub fn public_query_set(
+        real: &DispatchDevice,
+        set: &DispatchQuerySet,
+        desc: &wgpu::QuerySetDescriptor<'_>,
+    ) -> wgpu::QuerySet {
+        let (real, role) = (real.clone(), Role::Returns(set.clone()));
+        wgpu::Device::from_custom(Self { real, role }).create_query_set(desc)
+    }
+
+    fn traced(&self) -> Option<&Traced> {
+        match &self.role {
+            Role::Traced(traced) => Some(traced),
+            Role::Returns(_) => None,
+        }
+    }
+
+    fn collector(&self) -> Option<&Arc<Collector>> {
+        self.traced().map(|traced| &traced.collector)
+    }
+
+    #[allow(dead_code, reason = "there is no GpuTracer for wgpu 31")]
+    pub fn share_with_tracer(&self) {
+        if let Some(collector) = self.collector() {
+            collector.share_with_tracer();
+        }
+    }
+
+    /// Runs a call on the real device that fails if anything is submitted meanwhile.
+    pub fn without_own_submits(&self, call: impl FnOnce(&DispatchDevice)) {
+        let _quiet = self.collector().map(|collector| collector.keep_quiet());
+        call(&self.real);
+    }
+
+    fn label_shader(
+        &self,
+        module: DispatchShaderModule,
+        label: Option<&str>,
+    ) -> DispatchShaderModule {
+        if let Some(traced) = self.traced() {
+            let label = label.filter(|label| !label.is_empty());
+            traced.shader_labels.set(&module, label.map(Arc::from));
+        }
+        module
+    }
+
+    /// The label, or else the entry point unless that is `main`, or else the shader's label.
+    fn pipeline_name(&self, desc: &wgpu::ComputePipelineDescriptor<'_>) -> Arc<str> {
+        let label = desc.label.filter(|label| !label.is_empty());
+        let entry_point = desc.entry_point.filter(|&name| name != "main");
+        let shader = || self.traced()?.shader_labels.get(desc.module)?;
+        let name = label.or(entry_point).map(Arc::from).or_else(shader);
+        name.unwrap_or_else(|| desc.entry_point.unwrap_or("dispatch").into())
+    }
+}
+
+impl DeviceInterface for Device {
+    fn features(&self) -> wgpu::Features {
+        let hidden = self
+            .collector()
+            .map(|collector| collector.hidden_features());
+        self.real.features() - hidden.unwrap_or_default()
+    }
+
+    fn create_shader_module(
+        &self,
+        desc: wgpu::ShaderModuleDescriptor<'_>,
+        checks: wgpu::ShaderRuntimeChecks,
+    ) -> DispatchShaderModule {
+        let label = desc.label;
+        self.label_shader(self.real.create_shader_module(desc, checks), label)
+    }
+
+    unsafe fn create_shader_module_passthrough(
+        &self,
+        desc: &wgpu::ShaderModuleDescriptorPassthrough<'_>,
+    ) -> DispatchShaderModule {
+        // SAFETY: the caller vouches for the shader.
+        let module = unsafe { self.real.create_shader_module_passthrough(desc) };
+        self.label_shader(module, desc.label)
+    }
+
+    fn create_compute_pipeline(
+        &self,
+        desc: &wgpu::ComputePipelineDescriptor<'_>,
+    ) -> DispatchComputePipeline {
+        DispatchComputePipeline::custom(Pipeline {
+            real: self.real.create_compute_pipeline(desc),
+            name: self.pipeline_name(desc),
+        })
+    }
+
+    fn create_buffer(&self, desc: &wgpu::BufferDescriptor<'_>) -> DispatchBuffer {
+        let buffer = self.real.create_buffer(desc);
+        if let Some(collector) = self.collector() {
+            collector.note_buffer(&buffer, desc);
+        }
+        buffer
+    }
+
+    fn create_query_set(&self, desc: &wgpu::QuerySetDescriptor<'_>) -> DispatchQuerySet {
+        match &self.role {
+            Role::Returns(set) => set.clone(),
+            Role::Traced(_) => self.real.create_query_set(desc),
+        }
+    }
+
+    fn create_command_encoder(
+        &self,
+        desc: &wgpu::CommandEncoderDescriptor<'_>,
+    ) -> DispatchCommandEncoder {
+        let real = self.real.create_command_encoder(desc);
+        match self.collector() {
+            Some(collector) => {
+                DispatchCommandEncoder::custom(Encoder::new(real, collector, desc.label))
+            }
+            None => real,
+        }
+    }
+
+    fn poll(&self, poll_type: wgt::PollType<u64>) -> Result<PollStatus, wgpu::PollError> {
+        let Some(collector) = self.collector() else {
+            return self.real.poll(poll_type);
+        };
+        let latest = collector.latest_submission();
+        let awaited = match poll_type {
+            wgt::PollType::Wait {
+                submission_index, ..
+            } => submission_index.unwrap_or(latest),
+            wgt::PollType::Poll => 0,
+        };
+        collector.note_activity();
+        let status = self.real.poll(poll_type);
+        match status {
+            Ok(PollStatus::QueueEmpty) => collector.completions.note(latest.max(awaited)),
+            Ok(PollStatus::WaitSucceeded) => collector.completions.note(awaited),
+            _ => {}
+        }
+        status
+    }
+
+    fn destroy(&self) {
+        if let Some(collector) = self.collector() {
+            collector.before_destroy();
+        }
+        self.real.destroy();
+    }
+
+    unsafe fn create_pipeline_cache(
+        &self,
+        desc: &wgpu::PipelineCacheDescriptor<'_>,
+    ) -> DispatchPipelineCache {
+        // SAFETY: the caller vouches for the cache's data.
+        unsafe { self.real.create_pipeline_cache(desc) }
+    }
+
+    unsafe fn start_graphics_debugger_capture(&self) {
+        // SAFETY: the caller keeps the debugger's rules.
+        unsafe { self.real.start_graphics_debugger_capture() }
+    }
+
+    unsafe fn stop_graphics_debugger_capture(&self) {
+        // SAFETY: the caller keeps the debugger's rules.
+        unsafe { self.real.stop_graphics_debugger_capture() }
+    }
+
+    forward! {
+        fn limits(&self) -> wgpu::Limits;
+        fn adapter_info(&self) -> wgpu::AdapterInfo;
+        fn create_bind_group_layout(&self, desc: &wgpu::BindGroupLayoutDescriptor<'_>) -> DispatchBindGroupLayout;
+        fn create_bind_group(&self, desc: &wgpu::BindGroupDescriptor<'_>) -> DispatchBindGroup;
+        fn create_pipeline_layout(&self, desc: &wgpu::PipelineLayoutDescriptor<'_>) -> DispatchPipelineLayout;
+        fn create_render_pipeline(&self, desc: &wgpu::RenderPipelineDescriptor<'_>) -> DispatchRenderPipeline;
+        fn create_mesh_pipeline(&self, desc: &wgpu::MeshPipelineDescriptor<'_>) -> DispatchRenderPipeline;
+        fn create_texture(&self, desc: &wgpu::TextureDescriptor<'_>) -> DispatchTexture;
+        fn create_external_texture(&self, desc: &wgpu::ExternalTextureDescriptor<'_>, planes: &[&wgpu::TextureView]) -> DispatchExternalTexture;
+        fn create_blas(&self, desc: &wgpu::CreateBlasDescriptor<'_>, sizes: wgpu::BlasGeometrySizeDescriptors) -> (Option<u64>, DispatchBlas);
+        fn create_tlas(&self, desc: &wgpu::CreateTlasDescriptor<'_>) -> DispatchTlas;
+        fn create_sampler(&self, desc: &wgpu::SamplerDescriptor<'_>) -> DispatchSampler;
+        fn create_render_bundle_encoder(&self, desc: &wgpu::RenderBundleEncoderDescriptor<'_>) -> DispatchRenderBundleEncoder;
+        fn set_device_lost_callback(&self, callback: BoxDeviceLostCallback);
+        fn on_uncaptured_error(&self, handler: Arc<dyn wgpu::UncapturedErrorHandler>);
+        fn push_error_scope(&self, filter: wgpu::ErrorFilter) -> u32;
+        fn pop_error_scope(&self, index: u32) -> Pin<Box<dyn PopErrorScopeFuture>>;
+        fn get_internal_counters(&self) -> wgpu::InternalCounters;
+        fn generate_allocator_report(&self) -> Option<wgpu::AllocatorReport>;
+    }
+
+    versioned! {
+        30 => {}
+        31 => {
+            fn is_surface_supported(&self, surface: &DispatchSurface) -> bool {
+                self.real.is_surface_supported(super::instance::real_surface(surface))
+            }
+
+            fn queue(&self) -> DispatchQueue {
+                match self.traced().and_then(|traced| traced.queue.upgrade()) {
+                    Some(owner) => owner.queue(),
+                    None => self.real.queue(),
+                }
+            }
+
+            forward! {
+                fn create_ray_tracing_pipeline(&self, desc: &wgpu::RayTracingPipelineDescriptor<'_>) -> DispatchRayTracingPipeline;
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Pipeline {
+    pub real: DispatchComputePipeline,
+    pub name: Arc<str>,
+}
+
+impl ComputePipelineInterface for Pipeline {
+    forward! { fn get_bind_group_layout(&self, index: u32) -> DispatchBindGroupLayout; }
+
+    versioned! {
+        30 => {}
+        31 => { forward! { fn get_subgroup_size(&self) -> Option<u32>; } }
+    }
+}

@@ -1,0 +1,328 @@
+//! The command encoder, which writes timestamps around passes and copies.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::pass::ComputePass;
+use super::queries::Pair;
+use super::queue::CommandBuffer;
+use super::recording::{Recording, Site};
+use super::timer::Collector;
+use super::wgpu::custom::*;
+use super::wgpu::{self, BufferAddress, BufferUsages, Extent3d, wgt};
+use crate::gpu::{Direction, Work};
+use crate::sys::sync::{QuickLock, lock};
+
+#[derive(Debug)]
+pub(super) struct Encoder {
+    real: DispatchCommandEncoder,
+    /// Shared with the open compute pass, which may outlive the encoder.
+    recording: Arc<Mutex<Recording>>,
+    /// The queries around the last command. The end is written before the next command, since an
+    /// encoder is not told when a pass ends.
+    unclosed: QuickLock<Option<Pair>>,
+    /// Where the program last resolved queries to.
+    resolved: QuickLock<Option<DispatchBuffer>>,
+}
+
+impl Encoder {
+    pub fn new(
+        real: DispatchCommandEncoder,
+        collector: &Arc<Collector>,
+        label: Option<&str>,
+    ) -> Self {
+        let mut recording = Recording::new(Arc::clone(collector));
+        // An encoder of a `GpuTracer`'s own, such as a probe of the clock.
+        if collector.is_shared() && label.is_some_and(|label| label.starts_with("tenzr ")) {
+            recording.mute();
+        }
+        Self {
+            real,
+            recording: Arc::new(Mutex::new(recording)),
+            unclosed: QuickLock::default(),
+            resolved: QuickLock::default(),
+        }
+    }
+
+    /// To be called before anything that takes time on the device.
+    fn next_command(&self) -> MutexGuard<'_, Recording> {
+        let unclosed = self.unclosed.lock().take();
+        if let Some(pair) = unclosed {
+            self.real.write_timestamp(&pair.set.real, pair.end());
+        }
+        lock(&self.recording)
+    }
+
+    /// Times the next command from the encoder.
+    fn surround(&self, pair: Option<Pair>) {
+        if let Some(pair) = pair {
+            self.real.write_timestamp(&pair.set.real, pair.start);
+            *self.unclosed.lock() = Some(pair);
+        }
+    }
+
+    fn time(&self, label: &str, work: impl FnOnce(&Collector) -> Work) {
+        let mut recording = self.next_command();
+        let collector = Arc::clone(&recording.collector);
+        let pair = recording.open(Site::Encoder, label, || work(&collector));
+        drop(recording);
+        self.surround(pair);
+    }
+
+    fn copies_tracer_results(&self, source: &DispatchBuffer) -> bool {
+        self.resolved.lock().as_ref() == Some(source)
+    }
+}
+
+fn direction(source: BufferUsages, destination: BufferUsages) -> Direction {
+    if destination.contains(BufferUsages::MAP_READ) {
+        Direction::GpuToCpu
+    } else if source.contains(BufferUsages::MAP_WRITE) {
+        Direction::CpuToGpu
+    } else {
+        Direction::GpuToGpu
+    }
+}
+
+fn texture_copy(
+    direction: Direction,
+    texture: wgpu::TexelCopyTextureInfo<'_>,
+    size: Extent3d,
+) -> Work {
+    let format = texture.texture.format();
+    let (block_width, block_height) = format.block_dimensions();
+    // A format with no defined layout is counted as wgpu estimates it.
+    let block_bytes = format.block_copy_size(Some(texture.aspect)).map_or_else(
+        || format.theoretical_memory_footprint(Extent3d::default()),
+        u64::from,
+    );
+    let blocks = [
+        size.width.div_ceil(block_width),
+        size.height.div_ceil(block_height),
+        size.depth_or_array_layers,
+    ];
+    let bytes = (blocks.map(u64::from).into_iter()).fold(block_bytes, u64::saturating_mul);
+    Work::transfer(direction, bytes)
+}
+
+fn named(label: Option<&str>) -> Option<&str> {
+    label.filter(|label| !label.is_empty())
+}
+
+impl CommandEncoderInterface for Encoder {
+    fn begin_compute_pass(&self, desc: &wgpu::ComputePassDescriptor<'_>) -> DispatchComputePass {
+        let mut recording = self.next_command();
+        let has_timestamps = desc.timestamp_writes.is_some();
+        let is_muted = has_timestamps && recording.collector.is_shared();
+        if is_muted {
+            recording.mute();
+        }
+        let site = if has_timestamps {
+            Site::Encoder
+        } else {
+            Site::PassBoundary
+        };
+        let pair = recording.begin_pass(site, named(desc.label));
+        drop(recording);
+        let real = match &pair {
+            Some(pair) if !has_timestamps => {
+                self.real.begin_compute_pass(&wgpu::ComputePassDescriptor {
+                    timestamp_writes: Some(wgpu::ComputePassTimestampWrites {
+                        query_set: &pair.set.public,
+                        beginning_of_pass_write_index: Some(pair.start),
+                        end_of_pass_write_index: Some(pair.end()),
+                    }),
+                    ..desc.clone()
+                })
+            }
+            _ => {
+                self.surround(pair);
+                self.real.begin_compute_pass(desc)
+            }
+        };
+        DispatchComputePass::custom(ComputePass::new(
+            real,
+            Arc::clone(&self.recording),
+            is_muted,
+        ))
+    }
+
+    fn begin_render_pass(&self, desc: &wgpu::RenderPassDescriptor<'_>) -> DispatchRenderPass {
+        let label = named(desc.label).unwrap_or("render pass");
+        if desc.timestamp_writes.is_some() {
+            let is_shared = self.next_command().collector.is_shared();
+            if !is_shared {
+                self.time(label, |_| Work::default());
+            }
+            return self.real.begin_render_pass(desc);
+        }
+        let pair = (self.next_command()).open(Site::PassBoundary, label, Work::default);
+        self.real.begin_render_pass(&wgpu::RenderPassDescriptor {
+            timestamp_writes: pair.as_ref().map(|pair| wgpu::RenderPassTimestampWrites {
+                query_set: &pair.set.public,
+                beginning_of_pass_write_index: Some(pair.start),
+                end_of_pass_write_index: Some(pair.end()),
+            }),
+            ..desc.clone()
+        })
+    }
+
+    fn copy_buffer_to_buffer(
+        &self,
+        source: &DispatchBuffer,
+        source_offset: BufferAddress,
+        destination: &DispatchBuffer,
+        destination_offset: BufferAddress,
+        size: Option<BufferAddress>,
+    ) {
+        if self.copies_tracer_results(source) {
+            drop(self.next_command());
+        } else {
+            self.time("copy_buffer_to_buffer", |collector| {
+                let (source_size, source_usage) = collector.size_and_usage(source);
+                let (_, destination_usage) = collector.size_and_usage(destination);
+                let bytes = size.unwrap_or(source_size.saturating_sub(source_offset));
+                Work::transfer(direction(source_usage, destination_usage), bytes)
+            });
+        }
+        (self.real).copy_buffer_to_buffer(
+            source,
+            source_offset,
+            destination,
+            destination_offset,
+            size,
+        );
+    }
+
+    fn copy_buffer_to_texture(
+        &self,
+        source: wgpu::TexelCopyBufferInfo<'_>,
+        destination: wgpu::TexelCopyTextureInfo<'_>,
+        size: Extent3d,
+    ) {
+        self.time("copy_buffer_to_texture", |_| {
+            let direction = direction(source.buffer.usage(), BufferUsages::empty());
+            texture_copy(direction, destination, size)
+        });
+        self.real.copy_buffer_to_texture(source, destination, size);
+    }
+
+    fn copy_texture_to_buffer(
+        &self,
+        source: wgpu::TexelCopyTextureInfo<'_>,
+        destination: wgpu::TexelCopyBufferInfo<'_>,
+        size: Extent3d,
+    ) {
+        self.time("copy_texture_to_buffer", |_| {
+            let direction = direction(BufferUsages::empty(), destination.buffer.usage());
+            texture_copy(direction, source, size)
+        });
+        self.real.copy_texture_to_buffer(source, destination, size);
+    }
+
+    fn copy_texture_to_texture(
+        &self,
+        source: wgpu::TexelCopyTextureInfo<'_>,
+        destination: wgpu::TexelCopyTextureInfo<'_>,
+        size: Extent3d,
+    ) {
+        self.time("copy_texture_to_texture", |_| {
+            texture_copy(Direction::GpuToGpu, source, size)
+        });
+        self.real.copy_texture_to_texture(source, destination, size);
+    }
+
+    fn build_acceleration_structures<'a>(
+        &self,
+        blas: &mut dyn Iterator<Item = &'a wgpu::BlasBuildEntry<'a>>,
+        tlas: &mut dyn Iterator<Item = &'a wgpu::Tlas>,
+    ) {
+        self.time("build_acceleration_structures", |_| Work::default());
+        self.real.build_acceleration_structures(blas, tlas);
+    }
+
+    fn finish(&mut self) -> DispatchCommandBuffer {
+        let batch = self.next_command().finish();
+        let finished = batch.and_then(|batch| batch.finish(&mut self.real));
+        let real = self.real.finish();
+        match finished {
+            Some(finished) => DispatchCommandBuffer::custom(CommandBuffer::new(real, finished)),
+            None => real,
+        }
+    }
+
+    fn clear_texture(&self, texture: &DispatchTexture, range: &wgpu::ImageSubresourceRange) {
+        drop(self.next_command());
+        self.real.clear_texture(texture, range);
+    }
+
+    fn clear_buffer(
+        &self,
+        buffer: &DispatchBuffer,
+        offset: BufferAddress,
+        size: Option<BufferAddress>,
+    ) {
+        drop(self.next_command());
+        self.real.clear_buffer(buffer, offset, size);
+    }
+
+    fn push_debug_group(&self, label: &str) {
+        self.next_command().push_group(label);
+        self.real.push_debug_group(label);
+    }
+
+    fn pop_debug_group(&self) {
+        self.next_command().pop_group();
+        self.real.pop_debug_group();
+    }
+
+    fn write_timestamp(&self, set: &DispatchQuerySet, query: u32) {
+        self.next_command().saw_timestamp(query);
+        self.real.write_timestamp(set, query);
+    }
+
+    fn resolve_query_set(
+        &self,
+        set: &DispatchQuerySet,
+        first: u32,
+        count: u32,
+        destination: &DispatchBuffer,
+        offset: BufferAddress,
+    ) {
+        let is_shared = self.next_command().collector.is_shared();
+        let _earlier = is_shared.then(|| self.resolved.lock().replace(destination.clone()));
+        (self.real).resolve_query_set(set, first, count, destination, offset);
+    }
+
+    fn mark_acceleration_structures_built<'a>(
+        &self,
+        blas: &mut dyn Iterator<Item = &'a wgpu::Blas>,
+        tlas: &mut dyn Iterator<Item = &'a wgpu::Tlas>,
+    ) {
+        self.real.mark_acceleration_structures_built(blas, tlas);
+    }
+
+    fn transition_resources<'a>(
+        &mut self,
+        buffers: &mut dyn Iterator<Item = wgt::BufferTransition<&'a DispatchBuffer>>,
+        textures: &mut dyn Iterator<Item = wgt::TextureTransition<&'a DispatchTexture>>,
+    ) {
+        drop(self.next_command());
+        self.real.transition_resources(buffers, textures);
+    }
+
+    forward! { fn insert_debug_marker(&self, label: &str); }
+
+    versioned! {
+        30 => {}
+        31 => {
+            fn begin_ray_tracing_pass(
+                &self,
+                desc: &wgpu::RayTracingPassDescriptor<'_>,
+            ) -> DispatchRayTracingPass {
+                let label = named(desc.label).unwrap_or("ray tracing pass");
+                self.time(label, |_| Work::default());
+                self.real.begin_ray_tracing_pass(desc)
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! `traced_instance`: a wgpu backend that forwards to the real one, and times what passes through.
+//!
+//! This source is mounted once for each version of wgpu. The module above it supplies `wgpu`, and
+//! `versioned!`, which keeps the code for that version.
+//!
+//! Work goes through the files in this order: `instance`, `device`, `encoder` and `pass` (which fill
+//! a `recording`), `queue`, and then `batch`, which gives it to the GPU engine. `timer` is what
+//! they share, and `queries` and `readback` hold the timestamps on the way. Buffers, textures and
+//! render passes are wgpu's own.
+
+/// Implements methods by calling the same method of `self.real`.
+macro_rules! forward {
+    ($(fn $name:ident(&self $(, $arg:ident: $ty:ty)*) $(-> $output:ty)?;)*) => {$(
+        fn $name(&self $(, $arg: $ty)*) $(-> $output)? {
+            self.real.$name($($arg),*)
+        }
+    )*};
+}
+
+mod batch;
+mod completions;
+mod device;
+mod encoder;
+mod facts;
+mod instance;
+mod pass;
+mod queries;
+mod queue;
+mod readback;
+mod recording;
+mod timer;
+#[cfg_attr(
+    not(any(
+        windows,
+        target_os = "linux",
+        target_os = "android",
+        target_os = "freebsd"
+    )),
+    path = "no_vulkan.rs"
+)]
+mod vulkan;
+
+use super::wgpu;
+use crate::Result;
+use crate::gpu::GpuTracerConfig;
+
+/// Makes a `wgpu::Instance` whose devices time all their work. Hand it to an engine in place of
+/// `wgpu::Instance::new(descriptor)`.
+///
+/// Each compute pass and render pass becomes a `gpu_kernel: {label}` span, and each copy a
+/// `gpu_transfer:` span, under the `tracing` span that was current when it was recorded. Debug
+/// groups nest them. Where the device can time inside a pass, each dispatch is a span as well,
+/// named after its pipeline. The instance asks for the timestamp features by itself.
+///
+/// The instance and its adapters, devices, queues, surfaces and encoders give `None` from `as_hal`,
+/// so an engine that shares resources with Vulkan, Metal or Direct3D needs a plain instance.
+///
+/// # Errors
+///
+/// [`ErrorKind::Config`](crate::ErrorKind::Config) if a `TENZR_GPU_*` variable has a value that
+/// cannot be used.
+pub fn traced_instance(
+    descriptor: wgpu::InstanceDescriptor,
+    config: GpuTracerConfig,
+) -> Result<wgpu::Instance> {
+    let instance = instance::Instance::traced(descriptor, config.check()?);
+    Ok(wgpu::Instance::from_custom(instance))
+}
+
+versioned! {
+    30 => {
+        /// Tells a traced device that the program also times work on it by hand. The device then
+        /// leaves that work alone, and shows the timestamp features that it had added.
+        #[allow(dead_code)]
+        pub(super) fn share_with_tracer(device: &wgpu::Device) {
+            if let Some(device) = device.as_custom::<device::Device>() {
+                device.share_with_tracer();
+            }
+        }
+    }
+    31 => {}
+}

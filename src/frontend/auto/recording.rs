@@ -1,0 +1,264 @@
+//! The scopes of one encoder: which are timed, under which span, and inside which others.
+
+use std::sync::Arc;
+
+use super::batch::Batch;
+use super::queries::Pair;
+use super::timer::Collector;
+use super::wgpu::Features;
+use crate::gpu::{Dispatches, Scope, Work};
+use crate::pipeline::Handle;
+use crate::record::{SpanContext, SpanId};
+use crate::sys::thread;
+
+/// Where a scope's timestamps are written, which decides the feature that it needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Site {
+    PassBoundary,
+    Encoder,
+    InsidePass,
+}
+
+impl Site {
+    pub fn feature(self) -> Features {
+        match self {
+            Self::PassBoundary => Features::TIMESTAMP_QUERY,
+            Self::Encoder => Features::TIMESTAMP_QUERY_INSIDE_ENCODERS,
+            Self::InsidePass => Features::TIMESTAMP_QUERY_INSIDE_PASSES,
+        }
+    }
+}
+
+/// A scope of the batch, and the `tracing` span that it is under.
+#[derive(Clone, Copy, Debug)]
+struct Listed {
+    index: usize,
+    span_id: SpanId,
+}
+
+/// A debug group. It becomes a scope when something in it is timed, and again whenever another
+/// span is current, so that all work has both its span and its groups above it.
+#[derive(Debug)]
+struct Group {
+    label: String,
+    scope: Option<Listed>,
+}
+
+#[derive(Debug)]
+struct OpenPass {
+    /// `None` if the pass itself is not timed.
+    scope: Option<Listed>,
+    /// How many groups are outside it.
+    depth: usize,
+    is_labelled: bool,
+    /// The name of its pipeline, while all its dispatches have had the same one.
+    only_pipeline: Option<Arc<str>>,
+    dispatches: Dispatches,
+}
+
+#[derive(Debug)]
+pub(super) struct Recording {
+    pub collector: Arc<Collector>,
+    /// `None` until something is timed.
+    batch: Option<Batch>,
+    groups: Vec<Group>,
+    pass: Option<OpenPass>,
+    /// The trace, or the decision against one, for work that is recorded in no span.
+    own_trace: Option<Option<SpanContext>>,
+    /// Nothing is timed while this is above zero: the program is timing it by hand.
+    muted: u32,
+}
+
+impl Recording {
+    pub fn new(collector: Arc<Collector>) -> Self {
+        Self {
+            collector,
+            batch: None,
+            groups: Vec::new(),
+            pass: None,
+            own_trace: None,
+            muted: 0,
+        }
+    }
+
+    pub fn mute(&mut self) {
+        self.muted = self.muted.saturating_add(1);
+    }
+
+    pub fn unmute(&mut self) {
+        self.muted = self.muted.saturating_sub(1);
+    }
+
+    /// Follows the program's timestamps. A `GpuTracer` opens a scope with an even query, and closes
+    /// it with the odd one after that.
+    pub fn saw_timestamp(&mut self, query: u32) {
+        match query % 2 {
+            0 if self.collector.is_shared() => self.mute(),
+            0 => {}
+            _ => self.unmute(),
+        }
+    }
+
+    pub fn push_group(&mut self, label: &str) {
+        let (label, scope) = (label.into(), None);
+        self.groups.push(Group { label, scope });
+    }
+
+    pub fn pop_group(&mut self) {
+        if self.groups.len() > self.pass.as_ref().map_or(0, |pass| pass.depth) {
+            self.groups.pop();
+        }
+    }
+
+    /// Adds a scope for work that is about to be recorded, and gives the queries to write around it.
+    pub fn open(&mut self, site: Site, label: &str, work: impl FnOnce() -> Work) -> Option<Pair> {
+        self.add(site, label, work)?.1
+    }
+
+    /// As [`open`](Self::open), for a compute pass.
+    pub fn begin_pass(&mut self, site: Site, label: Option<&str>) -> Option<Pair> {
+        let (scope, pair) =
+            (self.add(site, label.unwrap_or("compute pass"), Work::default)).unzip();
+        self.pass = Some(OpenPass {
+            scope,
+            depth: self.groups.len(),
+            is_labelled: label.is_some(),
+            only_pipeline: None,
+            dispatches: Dispatches::default(),
+        });
+        pair?
+    }
+
+    /// As [`open`](Self::open), for a dispatch in the open pass.
+    pub fn dispatch(&mut self, pipeline: &Arc<str>, dispatches: Dispatches) -> Option<Pair> {
+        let pass = self.pass.as_mut()?;
+        if pass.dispatches.count == 0 {
+            pass.only_pipeline = pass.scope.map(|_| Arc::clone(pipeline));
+        } else if pass.only_pipeline.as_ref() != Some(pipeline) {
+            pass.only_pipeline = None;
+        }
+        pass.dispatches.add(dispatches);
+        if !self.collector.can_time(Site::InsidePass) {
+            return None;
+        }
+        self.open(Site::InsidePass, pipeline, || Work {
+            dispatches,
+            ..Work::default()
+        })
+    }
+
+    pub fn end_pass(&mut self) {
+        let Some(pass) = self.pass.take() else { return };
+        self.groups.truncate(pass.depth);
+        let (Some(Listed { index, .. }), Some(batch)) = (pass.scope, &mut self.batch) else {
+            return;
+        };
+        let Some((scope, inside)) = batch.scopes[index..].split_first_mut() else {
+            return;
+        };
+        scope.work.dispatches = pass.dispatches;
+        let Some(pipeline) = pass.only_pipeline else {
+            return;
+        };
+        // A pass that says no more than its one dispatch does is one span, not two.
+        let is_just_its_dispatch = matches!(inside, [only] if only.context.is_none())
+            && pass.dispatches.count == 1
+            && (!pass.is_labelled || scope.label == *pipeline);
+        if is_just_its_dispatch || (inside.is_empty() && !pass.is_labelled) {
+            scope.label.clear();
+            scope.label.push_str(&pipeline);
+        }
+        if is_just_its_dispatch {
+            batch.remove_last_scope();
+        }
+    }
+
+    /// Ends the recording. A pass that the program has left open records nothing more.
+    pub fn finish(&mut self) -> Option<Batch> {
+        self.muted = u32::MAX;
+        self.groups.clear();
+        let batch = self.batch.take();
+        // With a pass still open, wgpu refuses the whole command buffer.
+        batch.filter(|_| self.pass.take().is_none())
+    }
+
+    fn add(
+        &mut self,
+        site: Site,
+        label: &str,
+        work: impl FnOnce() -> Work,
+    ) -> Option<(Listed, Option<Pair>)> {
+        if self.muted != 0 {
+            return None;
+        }
+        let handle = self.collector.engine.handle()?;
+        let pass = self.pass.as_ref();
+        let (mut outer, depth) = match pass.and_then(|pass| Some((pass.scope?, pass.depth))) {
+            Some((scope, depth)) => (Some(scope), depth),
+            None => (None, 0),
+        };
+        let context = self.context(&handle, outer.is_some())?;
+        let batch = (self.batch).get_or_insert_with(|| Batch::new(&self.collector, handle.clone()));
+        if !batch.belongs_to(&handle) {
+            return None;
+        }
+        let pair = match self.collector.can_time(site) {
+            true => Some(batch.take_pair()?),
+            false => {
+                self.collector.explain_untimed(site);
+                None
+            }
+        };
+
+        let span_id = (context.as_ref().map(|context| context.span_id))
+            .or(outer.map(|outer| outer.span_id))?;
+        let list = |scopes: &mut Vec<Scope>, label: &str, outer: Option<Listed>, work| {
+            let is_under_outer = outer.is_some_and(|outer| outer.span_id == span_id);
+            scopes.push(Scope {
+                label: label.into(),
+                enclosing: outer.map(|outer| outer.index),
+                context: context.clone().filter(|_| !is_under_outer),
+                thread_id: thread::id(),
+                work,
+                ..Scope::default()
+            });
+            let index = scopes.len() - 1;
+            Listed { index, span_id }
+        };
+        for group in self.groups.iter_mut().skip(depth) {
+            let fits = |scope: &Listed| {
+                let enclosing = batch.scopes[scope.index].enclosing;
+                scope.span_id == span_id && enclosing == outer.map(|outer| outer.index)
+            };
+            outer = group.scope.filter(fits).or_else(|| {
+                Some(list(
+                    &mut batch.scopes,
+                    &group.label,
+                    outer,
+                    Work::default(),
+                ))
+            });
+            group.scope = outer;
+        }
+        let scope = list(&mut batch.scopes, label, outer, work());
+        if pair.is_some() {
+            batch.give_last_pair_to(scope.index);
+        }
+        Some((scope, pair))
+    }
+
+    /// What work that is recorded now hangs under. `None` means that it is not to be timed, and
+    /// `Some(None)` that it stays under its pass.
+    fn context(&mut self, handle: &Handle, in_timed_pass: bool) -> Option<Option<SpanContext>> {
+        let sampled = self.collector.engine.sampled_parent(handle);
+        let is_in_span = match &sampled {
+            Some(context) => context.is_span(),
+            None => (handle.spans().current_parent()).is_some_and(|parent| parent.is_span()),
+        };
+        match (is_in_span, in_timed_pass) {
+            (true, _) => sampled.map(Some),
+            (false, true) => Some(None),
+            (false, false) => self.own_trace.get_or_insert(sampled).clone().map(Some),
+        }
+    }
+}

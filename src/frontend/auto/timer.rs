@@ -1,0 +1,438 @@
+//! What one device's wrappers share, and its part in the GPU collector.
+//!
+//! tenzr adds its commands to the program's own command buffers and submits. It polls or submits by
+//! itself only in [`Backend::poll`], which is for a flush and for the last resort.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use super::batch::{Delivery, Submitted};
+use super::completions::Completions;
+use super::facts::Facts;
+use super::queries::{Block, QueryPool};
+use super::queue::index_of;
+use super::readback::{Readback, ReadbackPool, Written};
+use super::recording::Site;
+use super::vulkan::Vulkan;
+use super::wgpu::custom::*;
+use super::wgpu::{self, BufferUsages, ErrorFilter, Features, wgt};
+use crate::gpu::config::Settings;
+use crate::gpu::{self, Backend, CollectorGuard, DeviceInfo, Loss, Round};
+use crate::sys::clock::now_ns;
+use crate::sys::sync::lock;
+
+const MAX_BUFFERS: usize = 1 << 20;
+const NO_MEMORY: Loss = Loss::Other("the device had no memory for their timestamps");
+
+pub(super) type Collector = gpu::Collector<Timer>;
+
+/// How timestamps get back to the host.
+#[derive(Debug)]
+pub(super) enum Route {
+    /// The command buffer copies them to memory that the host watches. It needs no poll.
+    Marker(Vulkan),
+    /// The command buffer copies them, and the program's next poll or submit maps the copy.
+    Mapping,
+    /// As `Mapping`, but a later submission copies them. On Metal, a resolve gives the ticks of the
+    /// use before unless their command buffer has completed.
+    AfterCompletion,
+}
+
+/// A real device, before it is wrapped.
+pub(super) struct Opened {
+    pub device: DispatchDevice,
+    pub queue: Arc<DispatchQueue>,
+    /// The features that tenzr asked for and the program did not.
+    pub added: Features,
+    pub route: Route,
+}
+
+impl Opened {
+    pub fn new(
+        instance: &DispatchInstance,
+        device: DispatchDevice,
+        queue: DispatchQueue,
+        added: Features,
+    ) -> Self {
+        let route = match Vulkan::new(instance, &device, queue.get_timestamp_period().into()) {
+            Some(vulkan) => Route::Marker(vulkan),
+            None if device.adapter_info().backend == wgpu::Backend::Metal => Route::AfterCompletion,
+            None => Route::Mapping,
+        };
+        Self {
+            device,
+            queue: Arc::new(queue),
+            added,
+            route,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Timer {
+    pub(super) device: DispatchDevice,
+    pub(super) route: Route,
+    pub(super) period_ns: f64,
+    pub(super) queries: QueryPool,
+    pub(super) readbacks: ReadbackPool,
+    pub(super) completions: Arc<Completions>,
+    this: OnceLock<Weak<Collector>>,
+    /// Weak, because the program's drop of its queue waits for the device and runs its callbacks.
+    queue: Weak<DispatchQueue>,
+    is_gl: bool,
+    features: Features,
+    added: Features,
+    #[allow(dead_code, reason = "wgpu 31 can be asked")]
+    buffers: Facts<(u64, BufferUsages)>,
+    /// For `Route::AfterCompletion`: what is still to be resolved.
+    unresolved: Mutex<Vec<(Delivery, Vec<Written>)>>,
+    latest_submission: AtomicU64,
+    memory_due_ns: AtomicU64,
+    /// How many calls are under way that a submit of tenzr's would upset.
+    quiet: AtomicU32,
+    /// A `GpuTracer` times work on this device too.
+    shared: AtomicBool,
+    lost: AtomicBool,
+    /// The program has called `destroy`. It is locked while a mapping is read.
+    destroyed: Mutex<bool>,
+    queue_dropped: AtomicBool,
+}
+
+impl Timer {
+    pub(super) fn start(opened: Opened, settings: Settings) -> CollectorGuard<Self> {
+        let adapter = opened.device.adapter_info();
+        let is_metal = adapter.backend == wgpu::Backend::Metal;
+        let timer = Self {
+            route: opened.route,
+            period_ns: opened.queue.get_timestamp_period().into(),
+            queries: QueryPool::new(settings.max_query_sets, is_metal),
+            readbacks: ReadbackPool::default(),
+            completions: Arc::default(),
+            this: OnceLock::new(),
+            queue: Arc::downgrade(&opened.queue),
+            is_gl: adapter.backend == wgpu::Backend::Gl,
+            features: opened.device.features(),
+            added: opened.added,
+            buffers: Facts::new(MAX_BUFFERS),
+            unresolved: Mutex::default(),
+            latest_submission: AtomicU64::new(0),
+            memory_due_ns: AtomicU64::new(0),
+            quiet: AtomicU32::new(0),
+            shared: AtomicBool::new(false),
+            lost: AtomicBool::new(false),
+            destroyed: Mutex::new(false),
+            queue_dropped: AtomicBool::new(false),
+            device: opened.device,
+        };
+        let info = DeviceInfo::of_wgpu(adapter.backend.to_str(), adapter.name);
+        let collector = CollectorGuard::new(timer, info, settings);
+        collector.this.get_or_init(|| Arc::downgrade(&collector));
+        if let Route::Marker(vulkan) = &collector.route {
+            if let Some(bits) = vulkan.valid_bits() {
+                collector.engine.set_valid_bits(bits);
+            }
+            collector.engine.calibrate_if_due(|| vulkan.read_clock());
+        }
+        collector
+    }
+
+    pub(super) fn can_time(&self, site: Site) -> bool {
+        self.features.contains(site.feature())
+    }
+
+    /// An engine may choose its code by the device's features, so it sees those that it asked for.
+    pub(super) fn hidden_features(&self) -> Features {
+        if self.is_shared() {
+            Features::empty()
+        } else {
+            self.added
+        }
+    }
+
+    pub(super) fn share_with_tracer(&self) {
+        self.shared.store(true, Relaxed);
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared.load(Relaxed)
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.lost.load(Relaxed)
+    }
+
+    pub(super) fn note_buffer(&self, buffer: &DispatchBuffer, desc: &wgpu::BufferDescriptor<'_>) {
+        versioned! {
+            30 => { self.buffers.set(buffer, (desc.size, desc.usage)); }
+            31 => { let _ = (buffer, desc); }
+        }
+    }
+
+    pub(super) fn size_and_usage(&self, buffer: &DispatchBuffer) -> (u64, BufferUsages) {
+        versioned! {
+            30 => { self.buffers.get(buffer).unwrap_or((0, BufferUsages::empty())) }
+            31 => { (buffer.size(), buffer.usage()) }
+        }
+    }
+
+    pub(super) fn latest_submission(&self) -> u64 {
+        self.latest_submission.load(SeqCst)
+    }
+
+    /// A callback for when all that has been submitted so far is done.
+    pub(super) fn completion_callback(&self) -> impl FnOnce() + Send + use<> {
+        let (completions, latest) = (Arc::clone(&self.completions), self.latest_submission());
+        move || completions.note(latest)
+    }
+
+    pub(super) fn note_queue_dropped(&self) {
+        self.queue_dropped.store(true, SeqCst);
+    }
+
+    pub(super) fn is_over(&self, submission: u64) -> bool {
+        self.queue_dropped.load(SeqCst) || self.completions.time_of(submission).is_some()
+    }
+
+    /// Keeps tenzr from submitting until the guard is dropped.
+    pub(super) fn keep_quiet(&self) -> impl Drop {
+        struct Quiet<'a>(&'a AtomicU32);
+        impl Drop for Quiet<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, SeqCst);
+            }
+        }
+        self.quiet.fetch_add(1, SeqCst);
+        Quiet(&self.quiet)
+    }
+
+    /// Destroying a device ends its mappings, so it waits for `read`.
+    pub(super) fn unless_destroyed<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
+        let destroyed = lock(&self.destroyed);
+        (!*destroyed).then(read)
+    }
+
+    /// Makes resources of tenzr's own. An invalid one would spoil the program's command buffer.
+    fn make<T>(&self, make: impl FnOnce(&DispatchDevice) -> T) -> Result<T, Loss> {
+        let filters = [
+            ErrorFilter::Validation,
+            ErrorFilter::OutOfMemory,
+            ErrorFilter::Internal,
+        ];
+        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+        let made = make(&self.device);
+        // A lost device raises no error, but its new buffers cannot be mapped.
+        let canary = self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: Some("tenzr"),
+            size: wgpu::MAP_ALIGNMENT,
+            usage: BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
+            mapped_at_creation: true,
+        });
+        let is_alive = canary.get_mapped_range(0..wgpu::MAP_ALIGNMENT).is_ok();
+        let pop = |scope| pollster::block_on(self.device.pop_error_scope(scope));
+        if scopes.into_iter().rev().filter_map(pop).count() != 0 {
+            return Err(NO_MEMORY);
+        }
+        if !is_alive {
+            self.lost.store(true, Relaxed);
+            return Err(Loss::DeviceLost);
+        }
+        Ok(made)
+    }
+
+    pub(super) fn take_readback(&self, ticks: usize) -> Result<Readback, Loss> {
+        if self.is_lost() {
+            return Err(Loss::DeviceLost);
+        }
+        let readback = match self.readbacks.take(ticks) {
+            Some(readback) => readback,
+            None => self.make(|device| Readback::new(device, ticks))?,
+        };
+        match &self.route {
+            Route::Marker(vulkan) if !readback.set_marker(vulkan) => Err(Loss::DeviceLost),
+            _ => Ok(readback),
+        }
+    }
+
+    /// Has a later submission resolve the queries of the one that was just made.
+    pub(super) fn resolve_later(
+        &self,
+        queue: &DispatchQueue,
+        delivery: Delivery,
+        written: Vec<Written>,
+    ) {
+        let (completions, index) = (Arc::clone(&self.completions), delivery.index);
+        let mut unresolved = lock(&self.unresolved);
+        let is_watched = unresolved
+            .last()
+            .is_some_and(|(last, _)| last.index == index);
+        unresolved.push((delivery, written));
+        drop(unresolved);
+        if !is_watched {
+            queue.on_submitted_work_done(Box::new(move || completions.note(index)));
+        }
+    }
+}
+
+impl Collector {
+    pub(super) fn note_submission(&self, index: u64) {
+        self.latest_submission.fetch_max(index, SeqCst);
+        self.note_activity();
+    }
+
+    pub(super) fn before_destroy(&self) {
+        if !self.is_inherited() {
+            self.try_collect();
+            self.lost.store(true, Relaxed);
+            *lock(&self.destroyed) = true;
+        }
+    }
+
+    pub(super) fn take_block(&self) -> Result<Block, Loss> {
+        if self.is_lost() {
+            return Err(Loss::DeviceLost);
+        }
+        if let Some(block) = self.queries.take() {
+            return Ok(block);
+        }
+        if self.queries.reserve_set() {
+            let set = self.make(|device| self.queries.make_set(device))?;
+            return Ok(self.queries.add(set));
+        }
+        self.try_collect();
+        self.queries.take().ok_or(Loss::NoQuerySet)
+    }
+
+    pub(super) fn explain_untimed(&self, site: Site) {
+        self.engine.say_once("untimed", || {
+            let device = self.engine.device_name();
+            match self.can_time(Site::PassBoundary) && site == Site::Encoder {
+                true => format!(
+                    "copies on {device}, and passes that have the program's own timestamps, leave \
+                     no span, because it lacks wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS"
+                ),
+                false => format!(
+                    "GPU work on {device} cannot be timed, because it lacks \
+                     wgpu::Features::TIMESTAMP_QUERY; another backend or driver may have it"
+                ),
+            }
+        });
+    }
+
+    pub(super) fn has_unresolved(&self) -> bool {
+        matches!(self.route, Route::AfterCompletion)
+            && !self.is_inherited()
+            && !lock(&self.unresolved).is_empty()
+    }
+
+    /// Adds a command buffer to a submission, to resolve the queries of completed ones. Once it
+    /// has been submitted, the deliveries are to be mapped.
+    pub(super) fn resolve_finished_work(
+        &self,
+        buffers: &mut Vec<DispatchCommandBuffer>,
+    ) -> Vec<Delivery> {
+        if !self.has_unresolved() {
+            return Vec::new();
+        }
+        let is_due = |(delivery, _): &mut (Delivery, _)| self.is_over(delivery.index);
+        let due: Vec<_> = lock(&self.unresolved).extract_if(.., is_due).collect();
+        if due.is_empty() || self.is_lost() {
+            return Vec::new();
+        }
+        let label = Some("tenzr timestamps");
+        let mut encoder =
+            (self.device).create_command_encoder(&wgpu::CommandEncoderDescriptor { label });
+        for (delivery, written) in &due {
+            delivery.readback.encode(&encoder, written);
+        }
+        buffers.push(encoder.finish());
+        due.into_iter().map(|(delivery, _)| delivery).collect()
+    }
+
+    /// Brings the clock and the memory figures up to date.
+    pub(super) fn before_placing(&self) {
+        if let Route::Marker(vulkan) = &self.route {
+            self.engine.calibrate_if_due(|| vulkan.read_clock());
+        }
+        // wgpu's report lists every allocation under the allocator's lock, so it is taken once a
+        // second at most, and for a thousandth of the time at most.
+        let before_ns = now_ns();
+        if before_ns >= self.memory_due_ns.load(Relaxed) {
+            if let Some(report) = self.device.generate_allocator_report() {
+                (self.engine).set_memory(report.total_allocated_bytes, report.total_reserved_bytes);
+            }
+            let pause_ns = (now_ns().saturating_sub(before_ns) * 1_000).max(1_000_000_000);
+            self.memory_due_ns.store(before_ns + pause_ns, Relaxed);
+        }
+    }
+
+    fn poll_and_resolve(self: &Arc<Self>) {
+        let _ = self.device.poll(wgt::PollType::Poll);
+        let Some(queue) = self
+            .queue
+            .upgrade()
+            .filter(|_| self.quiet.load(SeqCst) == 0)
+        else {
+            return;
+        };
+        let mut buffers = Vec::new();
+        let deliveries = self.resolve_finished_work(&mut buffers);
+        if !buffers.is_empty() && index_of(queue.submit(&mut buffers.into_iter())).is_some() {
+            deliveries
+                .into_iter()
+                .for_each(|delivery| delivery.map(self));
+        }
+    }
+}
+
+impl Backend for Timer {
+    type Pending = Submitted;
+    type State = Vec<u64>;
+
+    const POLLS: bool = true;
+
+    fn collect(
+        collector: &Collector,
+        pending: &mut VecDeque<Submitted>,
+        ticks: &mut Vec<u64>,
+        round: &mut Round,
+    ) {
+        pending.make_contiguous().sort_by_key(|work| work.index);
+        for _ in 0..pending.len() {
+            let waiting = pending
+                .pop_front()
+                .and_then(|work| work.advance(collector, ticks));
+            if let Some(work) = waiting {
+                round.still_waiting(work.submitted_ns);
+                pending.push_back(work);
+            }
+        }
+    }
+
+    fn poll(&self) {
+        if !matches!(self.route, Route::Marker(_))
+            && let Some(collector) = self.this.get().and_then(Weak::upgrade)
+        {
+            // wgpu panics in a poll of a lost device. The work that is missing is counted.
+            let _ = catch_unwind(AssertUnwindSafe(|| collector.poll_and_resolve()));
+        }
+    }
+
+    /// wgpu panics in a thread that has waited six seconds for the GL context.
+    fn allows_background(&self) -> bool {
+        !(self.is_gl && cfg!(panic = "abort"))
+    }
+
+    fn advice_when_unused(&self) -> Option<&'static str> {
+        // A `GpuTracer` has the work, or speaks for itself.
+        (!self.is_shared()).then_some(
+            "no pass or copy was recorded on this device of a traced_instance; if the engine makes \
+             a device of its own, hand it this one, or start the program with `tenzr run`",
+        )
+    }
+
+    /// A batch that is dropped counts its own scopes as lost.
+    fn abandon(_: &Collector, _: Submitted) {}
+}
