@@ -59,6 +59,8 @@ pub use frontend::cuda;
 pub use frontend::vulkan as __vulkan;
 #[cfg(feature = "wgpu-30")]
 pub use frontend::wgpu_30;
+#[cfg(feature = "wgpu-31")]
+pub use frontend::wgpu_31;
 pub use layer::{SpanExt, Status, TenzrLayer, current_ids};
 pub use pipeline::{Handle, LossReason, Stats};
 pub use record::{Sampler, SpanId, TraceId, Value};
