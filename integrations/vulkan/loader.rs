@@ -22,6 +22,14 @@ const CALIBRATION: [(&CStr, &CStr); 2] = [
     ),
 ];
 
+/// Older loaders give these only through the instance. No other device function may be asked for
+/// that way: a loader that does not know the name crashes on a device that is half made.
+const DEBUG_FUNCTIONS: [&CStr; 3] = [
+    c"vkSetDebugUtilsObjectNameEXT",
+    c"vkCmdBeginDebugUtilsLabelEXT",
+    c"vkCmdEndDebugUtilsLabelEXT",
+];
+
 /// `VkNegotiateLayerInterface`.
 #[repr(C)]
 struct Negotiation {
@@ -58,6 +66,7 @@ struct Instance {
     handle: Handle,
     get_proc_addr: GetProcAddr,
     functions: vk::InstanceFunctions,
+    debug_functions: [(&'static CStr, Option<Function>); 3],
 }
 
 static INSTANCES: RwLock<Vec<Instance>> = RwLock::new(Vec::new());
@@ -69,6 +78,11 @@ impl Instance {
         let key = unsafe { dispatch_key(handle) }?;
         let instances = read(&INSTANCES);
         instances.iter().rfind(|known| known.key == key).copied()
+    }
+
+    fn debug_function(&self, wanted: &CStr) -> Option<Function> {
+        let mut functions = self.debug_functions.into_iter();
+        functions.find(|(name, _)| *name == wanted)?.1
     }
 
     fn find(&self, name: &CStr) -> Option<Function> {
@@ -181,6 +195,8 @@ unsafe extern "system" fn create_instance(
                 functions: vk::InstanceFunctions::load(|name| {
                     get_proc_addr(handle, name.as_ptr())
                 })?,
+                debug_functions: DEBUG_FUNCTIONS
+                    .map(|name| (name, get_proc_addr(handle, name.as_ptr()))),
             };
             write(&INSTANCES).push(instance);
         }
@@ -240,8 +256,7 @@ unsafe extern "system" fn create_device(
             Device::add(
                 handle,
                 get_proc_addr,
-                // Older loaders give the debug functions only through the instance.
-                Next::load(|name| find(name).or_else(|| instance.find(name))),
+                Next::load(|name| find(name).or_else(|| instance.debug_function(name))),
                 vk::DeviceFunctions::load(find)?,
                 describe(&instance.functions, physical, &info),
                 calibrate.map(|function| vk::cast(function)),

@@ -59,7 +59,8 @@ impl Bursts {
             self.next_id += 1;
             let root = new_trace().map(|trace| {
                 let mut root = SpanRecord::default();
-                root.restart(&trace, Class::Span);
+                // It is no work of the host's, and a report must not take it for any.
+                root.restart(&trace, Class::Scope);
                 (root.head.is_async, root.head.export) = (true, false);
                 root
             });

@@ -191,6 +191,8 @@ impl<'a> Device<'a> {
     fn emit_due(&mut self, is_last: bool) {
         self.bursts.take_roots(is_last, |mut root| {
             root.name.push_str(&self.program);
+            let device = Track::FIRST_UNNUMBERED_DEVICE + self.number as u32;
+            root.head.track = Track::Device { device, stream: 0 };
             self.shared.handle.emit(&root);
         });
         self.engine.export_summaries(is_last);
