@@ -3,13 +3,14 @@
 
 from __future__ import annotations
 
+import json
 import select
 import socket
 import subprocess
 
 from support.jaeger import PROTOCOLS, Jaeger
-from support.process import environment, passed, run
-from support.project import Build, cargo, features, probes
+from support.process import ROOT, environment, passed, run
+from support.project import PROGRAMS, Build, Project, cargo, features, probes
 
 LINK = ("0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331")
 TRACEPARENT = f"00-{LINK[0]}-{LINK[1]}-01"
@@ -37,7 +38,39 @@ def set_up_is_refused(build: Build, feature: str, scheme: str, protocol: str) ->
     passed(f"without {feature}, {protocol} over {scheme} names the feature and sends nothing")
 
 
+def crates(*options: str) -> set[str]:
+    """Each crate and version that a user of tenzr compiles."""
+    tree = cargo("tree", "--locked", "--edges=normal,build", "--prefix=none", *options)
+    return {" ".join(line.split()[:2]) for line in tree.splitlines()}
+
+
+def few_crates_are_compiled() -> None:
+    for name, options, most in [("no", ["--no-default-features"], 80), ("default", [], 115)]:
+        compiled = crates(*options)
+        assert len(compiled) <= most, f"{len(compiled)} crates: {sorted(compiled)}"
+        passed(f"{name} features: {len(compiled)} crates")
+
+
+def a_program_on_ring_keeps_its_own_tls() -> None:
+    dependencies = f"""
+        [dependencies]
+        tenzr = {{ path = {json.dumps(str(ROOT))}, default-features = false }}
+        rcgen = {{ version = "0.14", default-features = false, features = ["ring", "pem"] }}
+        rustls = {{ version = "0.23", default-features = false, features = ["ring", "std"] }}
+        tracing = "0.1"
+        tracing-subscriber = "0.3"
+    """
+    sources = {"main.rs": (PROGRAMS / "on_ring.rs").read_text()}
+    project = Project("on_ring", dependencies, sources)
+    build = project.build("on_ring", ["grpc", "tls-ring"])
+    assert "aws_lc_rs" not in build.crates, build.crates
+    run(build.program, project.folder / "authority.pem")
+    passed("with tls-ring, a program's own rustls works, and tenzr's speaks to it")
+
+
 def main() -> None:
+    few_crates_are_compiled()
+    a_program_on_ring_keeps_its_own_tls()
     project = probes()
     choices = {"none": [], "grpc": ["grpc"], "tls": ["tls"], "default": ["default"]}
     with Jaeger.start() as jaeger:

@@ -175,3 +175,83 @@ fn write_point(out: &mut Vec<u8>, point: &Point, shift_ns: i64) {
         wire::put_bytes(out, attribute_tag, attribute.bytes);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+    use opentelemetry_proto::tonic::metrics::v1::metric::Data;
+    use prost::Message;
+    use serde_json::json;
+
+    use super::super::{Signal, encode::request_start, json::from_protobuf};
+    use super::*;
+    use crate::record::{Attributes, Histogram};
+
+    #[test]
+    fn each_kind_of_metric_reads_back_from_protobuf_and_from_json() {
+        let mut attributes = Attributes::default();
+        attributes.set("device", 1);
+        let metric = |name, kind, reading| Metric {
+            name,
+            unit: "s",
+            description: "Time",
+            kind,
+            points: vec![Point {
+                attributes: attributes.clone(),
+                start_ns: 10,
+                time_ns: 20,
+                reading,
+            }],
+        };
+        let histogram = Reading::Histogram(Histogram {
+            bounds: vec![0.5],
+            counts: vec![2, 3],
+            sum: 7.5,
+            min: Some(0.25),
+            max: Some(4.0),
+        });
+        let metrics = [
+            metric("kernel", MetricKind::Histogram, histogram),
+            metric("energy", MetricKind::Counter, Reading::Number(1.5)),
+            metric("heat", MetricKind::Gauge, Reading::Number(2.0)),
+            metric("heat", MetricKind::Gauge, Reading::Number(3.0)),
+        ];
+        let encoded = encode(&metrics, 5);
+        let request = [request_start(&[], encoded.len()), encoded].concat();
+
+        let decoded = ExportMetricsServiceRequest::decode(&*request).unwrap();
+        let data = decoded.resource_metrics[0].scope_metrics[0].metrics.iter();
+        let [
+            Data::Histogram(kernel),
+            Data::Sum(energy),
+            Data::Gauge(heat),
+        ] = &Vec::from_iter(data.filter_map(|metric| metric.data.clone()))[..]
+        else {
+            panic!("{decoded:?}");
+        };
+        let point = &kernel.data_points[0];
+        assert_eq!(
+            (point.count, point.sum, point.min, point.max),
+            (5, Some(7.5), Some(0.25), Some(4.0))
+        );
+        assert_eq!(
+            (&*point.bucket_counts, &*point.explicit_bounds),
+            (&[2, 3][..], &[0.5][..])
+        );
+        assert_eq!((point.start_time_unix_nano, point.time_unix_nano), (15, 25));
+        assert!(energy.is_monotonic && energy.aggregation_temporality == 2);
+        assert_eq!(
+            (heat.data_points.len(), &*point.attributes[0].key),
+            (2, "device")
+        );
+
+        let text = from_protobuf(Signal::Metrics, &request);
+        let json: serde_json::Value = serde_json::from_slice(&text).unwrap();
+        let json_point = "/resourceMetrics/0/scopeMetrics/0/metrics/0/histogram/dataPoints/0";
+        assert_eq!(
+            json.pointer(json_point).unwrap()["bucketCounts"],
+            json!(["2", "3"])
+        );
+        assert_eq!(decoded, serde_json::from_slice(&text).unwrap());
+    }
+}
