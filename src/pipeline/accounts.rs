@@ -1,47 +1,45 @@
 //! Counting every span from the moment it leaves its thread, and the memory that it takes.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::stats::{LossReason, Losses, Stats};
 use crate::sys::sync::lock;
 
+/// What one exporter did with the spans that were queued.
 #[derive(Clone, Debug, Default)]
 struct Tally {
     delivered: u64,
     lost: Losses,
-    /// The losses that a flush has already returned.
+    /// The losses that a flush has already returned, those before the queue included.
     reported: Losses,
     last_error: Option<String>,
 }
 
-impl Tally {
-    fn stats(&self, made: u64) -> Stats {
-        Stats {
-            made,
-            delivered: self.delivered,
-            lost: self.lost,
-            last_error: self.last_error.clone(),
-        }
-    }
-}
-
 #[derive(Debug, Default)]
 struct Totals {
-    made: u64,
-    /// One for each exporter. Every span that is made enters all of them.
+    /// One for each exporter. Every span that is queued enters all of them.
     tallies: Vec<Tally>,
-    /// Spans that an exporter has had an answer for. While it grows, a flush keeps waiting.
+    /// Grows with each answer from a destination. While it does, a flush keeps waiting.
     answered: u64,
-    closed: bool,
+    /// How many spans had been queued when the accounts were closed.
+    closed_at: Option<u64>,
+    /// Each sink that can block, and whether it is in a call now.
+    blocking_sinks: Vec<(&'static str, Arc<AtomicBool>)>,
 }
 
+/// Producers only add to the two counters, and never take the lock.
 #[derive(Debug, Default)]
-pub(super) struct Accounts(Mutex<Totals>);
+pub(super) struct Accounts {
+    queued: AtomicU64,
+    /// Spans that were lost before the queue, and so for every exporter, by reason.
+    refused: [AtomicU64; LossReason::ALL.len()],
+    totals: Mutex<Totals>,
+}
 
 impl Accounts {
     pub fn open(self: &Arc<Self>) -> Account {
-        let mut totals = lock(&self.0);
+        let mut totals = lock(&self.totals);
         totals.tallies.push(Tally::default());
         Account {
             accounts: self.clone(),
@@ -50,55 +48,104 @@ impl Accounts {
     }
 
     pub fn has_exporter(&self) -> bool {
-        !lock(&self.0).tallies.is_empty()
+        !lock(&self.totals).tallies.is_empty()
     }
 
     /// Enters new spans, which are `lost` already if they could not be queued.
     pub fn enter(&self, spans: u64, lost: Option<LossReason>) {
-        let mut totals = lock(&self.0);
-        totals.made += spans;
-        if let Some(reason) = lost.or(totals.closed.then_some(LossReason::AfterShutdown)) {
-            for tally in &mut totals.tallies {
-                tally.lost[reason as usize] += spans;
-            }
-        }
+        let counter = lost.map_or(&self.queued, |reason| &self.refused[reason as usize]);
+        counter.fetch_add(spans, Relaxed);
     }
 
     pub fn answered(&self) -> u64 {
-        lock(&self.0).answered
+        lock(&self.totals).answered
+    }
+
+    pub fn watch(self: &Arc<Self>, name: &'static str) -> Activity {
+        let is_busy = Arc::<AtomicBool>::default();
+        let mut totals = lock(&self.totals);
+        totals.blocking_sinks.push((name, is_busy.clone()));
+        Activity {
+            accounts: self.clone(),
+            is_busy,
+        }
+    }
+
+    /// Names a sink that is in the middle of a write, as the cause of a wait that has run out.
+    pub fn blocked_sink(&self) -> Option<String> {
+        let totals = lock(&self.totals);
+        let mut sinks = totals.blocking_sinks.iter();
+        let (name, _) = sinks.find(|(_, is_busy)| is_busy.load(Relaxed))?;
+        Some(format!("a write to {name} is blocked"))
     }
 
     /// Counts all that is pending as lost. An answer that comes later changes nothing.
     pub fn close(&self) {
-        let mut totals = lock(&self.0);
-        let made = totals.made;
-        totals.closed = true;
+        let cause = self.blocked_sink();
+        let cause = cause.unwrap_or("the destination did not answer before shutdown".into());
+        let mut totals = lock(&self.totals);
+        let queued = *totals.closed_at.get_or_insert(self.queued.load(Relaxed));
         for tally in &mut totals.tallies {
-            let pending = made.saturating_sub(tally.delivered + tally.lost.iter().sum::<u64>());
+            let pending = queued.saturating_sub(tally.delivered + tally.lost.iter().sum::<u64>());
             tally.lost[LossReason::Undelivered as usize] += pending;
             if pending > 0 && tally.last_error.is_none() {
-                tally.last_error = Some("the destination did not answer before shutdown".into());
+                tally.last_error = Some(cause.clone());
             }
         }
     }
 
+    /// The counts of each exporter.
+    fn each_stats(&self, totals: &Totals) -> Vec<Stats> {
+        let queued = self.queued.load(Relaxed);
+        let mut refused = self.refused.each_ref().map(|count| count.load(Relaxed));
+        let made = queued + refused.iter().sum::<u64>();
+        refused[LossReason::AfterShutdown as usize] += queued - totals.closed_at.unwrap_or(queued);
+        let stats = |tally: &Tally| Stats {
+            made,
+            delivered: tally.delivered,
+            lost: std::array::from_fn(|reason| tally.lost[reason] + refused[reason]),
+            last_error: tally.last_error.clone(),
+        };
+        totals.tallies.iter().map(stats).collect()
+    }
+
     pub fn stats(&self) -> Stats {
-        let totals = lock(&self.0);
-        let badness = |it: &&Tally| (it.lost.iter().sum::<u64>(), u64::MAX - it.delivered);
-        let worst = totals.tallies.iter().max_by_key(badness);
-        worst.unwrap_or(&Tally::default()).stats(totals.made)
+        let all = self.each_stats(&lock(&self.totals));
+        let badness = |stats: &Stats| (stats.lost(), stats.pending());
+        all.into_iter().max_by_key(badness).unwrap_or_default()
     }
 
     /// Describes what was lost since the last call, by the exporter that lost the most in that time.
     pub fn take_new_losses(&self) -> Option<String> {
-        let mut totals = lock(&self.0);
-        let new = |it: &&Tally| it.lost.iter().sum::<u64>() - it.reported.iter().sum::<u64>();
-        let worst = totals.tallies.iter().max_by_key(new)?;
-        let losses = worst.stats(totals.made).losses_since(&worst.reported);
-        for tally in &mut totals.tallies {
-            tally.reported = tally.lost;
-        }
-        losses
+        let mut totals = lock(&self.totals);
+        let all = self.each_stats(&totals);
+        let news = all.iter().zip(&mut totals.tallies).map(|(stats, tally)| {
+            let known = std::mem::replace(&mut tally.reported, stats.lost);
+            let count = stats.lost() - known.iter().sum::<u64>();
+            (count, stats.losses_since(&known))
+        });
+        news.max_by_key(|(count, _)| *count)?.1
+    }
+}
+
+/// Tells a flush whether a sink that can block is getting on.
+#[derive(Debug)]
+pub(super) struct Activity {
+    accounts: Arc<Accounts>,
+    is_busy: Arc<AtomicBool>,
+}
+
+impl Activity {
+    pub fn during<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.is_busy.store(true, Relaxed);
+        let result = call();
+        self.is_busy.store(false, Relaxed);
+        result
+    }
+
+    /// Counts as an answer, so that a flush waits on.
+    pub fn note_progress(&self) {
+        lock(&self.accounts.totals).answered += 1;
     }
 }
 
@@ -111,8 +158,8 @@ pub(crate) struct Account {
 
 impl Account {
     fn update(&self, answered: u64, change: impl FnOnce(&mut Tally)) {
-        let mut totals = lock(&self.accounts.0);
-        if !totals.closed {
+        let mut totals = lock(&self.accounts.totals);
+        if totals.closed_at.is_none() {
             totals.answered += answered;
             change(&mut totals.tallies[self.index]);
         }
@@ -141,7 +188,7 @@ impl Account {
 #[derive(Debug)]
 pub(crate) struct Budget {
     queued: AtomicUsize,
-    /// Only the worker changes it.
+    /// Only the worker adds to it.
     in_backlogs: AtomicUsize,
     exporters: AtomicUsize,
     limit: usize,
@@ -168,6 +215,17 @@ impl Budget {
         self.queued.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
+    /// Corrects what was taken to what the batch turned out to hold.
+    pub(super) fn adjust(&self, taken: usize, held: usize) {
+        self.queued.fetch_add(held.wrapping_sub(taken), Relaxed);
+    }
+
+    /// The room that neither side has taken.
+    pub(super) fn unused(&self) -> usize {
+        let used = self.queued.load(Relaxed) + self.in_backlogs.load(Relaxed);
+        self.limit.saturating_sub(used)
+    }
+
     pub(super) fn give_back(&self, bytes: usize) {
         self.queued.fetch_sub(bytes, Relaxed);
     }
@@ -185,7 +243,7 @@ impl Budget {
         let total = self.in_backlogs.load(Relaxed).saturating_add(bytes);
         let fits = total <= self.limit.saturating_sub(self.queued.load(Relaxed));
         if fits {
-            self.in_backlogs.store(total, Relaxed);
+            self.in_backlogs.fetch_add(bytes, Relaxed);
         }
         fits
     }

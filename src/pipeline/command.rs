@@ -1,9 +1,9 @@
 //! What other threads ask of the worker, and how it answers.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use super::sink::{MetricSource, Sink};
+use super::sink::{Holder, MetricSource, Sink};
 use crate::Result;
 use crate::sys::sync::lock;
 
@@ -14,9 +14,9 @@ pub(crate) struct SinkId(pub(super) u64);
 pub(super) enum Command {
     Attach(SinkId, Box<dyn Sink>, Arc<Reply>),
     Detach(SinkId, Arc<Reply>),
+    AddHolder(Weak<dyn Holder>),
     AddMetrics(Arc<dyn MetricSource>),
-    Say(String),
-    /// Empties the queue, and flushes the attached sinks.
+    /// Empties the queue, so that the captures have every record.
     Sync(Arc<Reply>),
     Flush(Arc<Reply>),
     Close(Arc<Reply>),

@@ -30,7 +30,8 @@ impl Handle {
     /// # Errors
     ///
     /// [`ErrorKind::Lost`] if spans were lost since the last flush, with their number and the
-    /// cause. [`ErrorKind::Timeout`] if it gave up: those spans stay queued.
+    /// cause. [`ErrorKind::Timeout`] if it gave up: those spans stay queued. If both happened, the kind
+    /// is `Lost`, and the message tells of both.
     pub fn flush(&self) -> Result<()> {
         let started = Instant::now();
         self.collect_sources();
@@ -41,10 +42,8 @@ impl Handle {
         let answer = answer.and_then(|()| self.sit_out_shutdown(started));
         // After a shutdown, this is what counts the spans that the threads still hold.
         self.0.queue.sweep();
-        match self.0.queue.accounts.take_new_losses() {
-            Some(losses) => Err(Error::new(ErrorKind::Lost, losses)),
-            None => answer,
-        }
+        self.0.diagnostics.wait_until_written();
+        with_losses(self.0.queue.accounts.take_new_losses(), answer)
     }
 
     /// As [`flush`](Self::flush), but leaves the losses for the program's own next one to report.
@@ -67,7 +66,7 @@ impl Handle {
         Ok(())
     }
 
-    /// Waits until captures and trace files have all that was emitted. It waits for no exporter.
+    /// Waits until the captures have all that was emitted. It waits for no exporter and no file.
     pub(crate) fn sync(&self) -> Result<()> {
         self.collect_sources();
         self.ask(Command::Sync)
@@ -108,7 +107,11 @@ impl Handle {
     }
 
     fn ask(&self, command: impl FnOnce(Arc<Reply>) -> Command) -> Result<()> {
-        self.ask_since(Instant::now(), command)
+        let answer = self.ask_since(Instant::now(), command);
+        if !self.is_orphaned() {
+            self.0.diagnostics.wait_until_written();
+        }
+        answer
     }
 
     fn ask_since(
@@ -149,9 +152,11 @@ impl Handle {
             }
             if last_answer.elapsed() > PATIENCE || started.elapsed() > LONGEST_WAIT {
                 let stats = accounts.stats();
-                let cause = stats
-                    .last_error()
-                    .unwrap_or("the destination has not answered");
+                let causes = [accounts.blocked_sink(), stats.last_error().map(Into::into)];
+                let cause = match Vec::from_iter(causes.into_iter().flatten()).join("; ") {
+                    cause if cause.is_empty() => "the destination has not answered".into(),
+                    cause => cause,
+                };
                 let message = format!(
                     "gave up waiting with {} spans pending: {cause}",
                     stats.pending()
@@ -186,7 +191,7 @@ impl Handle {
         flushing.close_reply.give(answer.clone());
         self.0.queue.sweep();
         self.0.queue.stop();
-        self.0.queue.wake.notify_one();
+        self.0.queue.wake.notify();
         self.0.queue.accounts.close();
         flushing.closed.get_or_init(|| answer).clone()
     }
@@ -200,9 +205,13 @@ impl Handle {
         self.collect_sources();
         self.begin_shutdown();
         let answer = self.finish_shutdown(started);
-        match self.loss_line() {
-            Some(losses) => Err(Error::new(ErrorKind::Lost, losses)),
-            None => answer,
+        self.0.diagnostics.wait_until_written();
+        match (self.loss_line(), answer) {
+            // What was still pending is among the losses now.
+            (Some(losses), Err(error)) if error.kind() == ErrorKind::Timeout => {
+                with_losses(Some(losses), Ok(()))
+            }
+            (losses, answer) => with_losses(losses, answer),
         }
     }
 
@@ -230,5 +239,17 @@ impl Handle {
 
     pub(super) fn loss_line(&self) -> Option<String> {
         self.stats().losses_since(&Losses::default())
+    }
+}
+
+/// Losses decide the kind of the error, and any other failure is told after them.
+fn with_losses(losses: Option<String>, answer: Result<()>) -> Result<()> {
+    match (losses, answer) {
+        (None, answer) => answer,
+        (Some(losses), Ok(())) => Err(Error::new(ErrorKind::Lost, losses)),
+        (Some(losses), Err(other)) => Err(Error::new(
+            ErrorKind::Lost,
+            format!("{losses}; and {other}"),
+        )),
     }
 }

@@ -14,7 +14,7 @@ use super::emitter::Emitter;
 use super::open::OpenSpans;
 use super::queue::Queue;
 use super::settings::Settings;
-use super::sink::{MetricSource, Source};
+use super::sink::{Holder, MetricSource, Source};
 use super::stats::Stats;
 use crate::Result;
 use crate::record::{Class, Note, SpanContext, SpanRecord};
@@ -58,7 +58,11 @@ pub(super) fn next_id() -> u64 {
 impl Handle {
     pub(super) fn new(settings: Settings, queue: Arc<Queue>, diagnostics: Diagnostics) -> Self {
         Self(Arc::new(Shared {
-            spans: OpenSpans::new(settings, Emitter::new(next_id(), queue.clone())),
+            spans: OpenSpans::new(
+                settings,
+                Emitter::new(next_id(), queue.clone()),
+                diagnostics.clone(),
+            ),
             queue,
             diagnostics,
             flushing: Flushing::default(),
@@ -148,20 +152,17 @@ impl Handle {
         self.0.spans.emitter.note(note);
     }
 
-    /// Says something on stderr, at most once a minute for each topic. The worker does the writing.
+    /// Says something on stderr, at most once a minute for each topic. It does not wait for that.
     pub(crate) fn warn(&self, topic: &'static str, message: impl FnOnce() -> String) {
-        if !self.is_orphaned() && self.0.diagnostics.is_due(topic) {
-            self.say(message());
+        if !self.is_orphaned() {
+            self.0.diagnostics.warn(topic, message);
         }
     }
 
     /// As [`warn`](Self::warn), for a caller that does its own limiting.
     pub(crate) fn say(&self, message: String) {
-        if !self.is_orphaned()
-            && let Err(Command::Say(message)) = self.0.queue.send(Command::Say(message))
-            && !process::is_exiting()
-        {
-            self.0.diagnostics.say(&message);
+        if !self.is_orphaned() && !process::is_exiting() {
+            self.0.diagnostics.post(&message);
         }
     }
 
@@ -177,6 +178,25 @@ impl Handle {
             sources.retain(|it| it.strong_count() > 0);
             sources.push(source);
         }
+    }
+
+    /// Has the worker fetch from `holder` at each tick, and before each flush.
+    #[allow(dead_code)]
+    pub(crate) fn add_holder(&self, holder: Weak<dyn Holder>) {
+        if !self.is_orphaned() {
+            let _ = self.0.queue.send(Command::AddHolder(holder));
+        }
+    }
+
+    /// Asks for a tick, after a [`Holder`] has stored a record. With false the worker may never come,
+    /// and the holder has to emit the record itself.
+    #[allow(dead_code)]
+    pub(crate) fn request_tick(&self) -> bool {
+        if self.is_orphaned() {
+            return false;
+        }
+        self.0.queue.wake.request_tick();
+        !self.0.flushing.closing.load(Ordering::SeqCst)
     }
 
     /// Does nothing while metrics are off. Once every other clone of the `Arc` is gone, the source

@@ -1,51 +1,78 @@
 //! From the threads to the worker: a lane for each thread, and one bounded queue of batches.
 //!
-//! A lane is always locked before the queue, and stays locked until its batch is queued, so a
-//! record is never out of a flush's sight.
+//! A lane stays locked until its records are queued, so none is ever out of a flush's sight. All
+//! that a producer locks is in [`Halves`], so it never waits for the worker.
 
-use std::collections::{HashMap, VecDeque};
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-
-use tokio::sync::Notify;
+use std::time::Duration;
 
 use super::accounts::{Accounts, Budget};
 use super::command::Command;
+use super::halves::Halves;
+use super::primitives::QuickLock;
+use super::spares::Spares;
 use super::stats::LossReason;
+use super::wake::Wake;
 use crate::record::{Batch, SpanRecord};
-use crate::sys::sync::{QuickLock, lock};
+use crate::sys::clock::{nanos, now_ns};
+use crate::sys::sync::lock;
 
-/// A lane is handed over once it holds this much.
+/// A lane is handed over once it holds this much, or a sixteenth of a small queue.
 const BATCH_BYTES: usize = 32 << 10;
-/// The worker is woken early once this many batches wait. Waking it is a system call.
-const WAKE_AT_BATCHES: usize = 8;
-/// Emptied batches kept for reuse, so that threads need not allocate.
-const SPARE_BATCHES: usize = 64;
+/// The worker is woken early once this much waits, or an eighth of a small queue. Waking it is a
+/// system call.
+const WAKE_BYTES: usize = 256 << 10;
+/// A batch that one giant span has stretched beyond this is moved and not copied, and never reused.
+const GIANT_BYTES: usize = 256 << 10;
+/// How often the worker looks for memory to give back, while there may be some.
+pub(super) const TIDY_PERIOD: Duration = Duration::from_millis(500);
+/// A lane that has been quiet for this long keeps at most `QUIET_LANE_BYTES`.
+const QUIET_TIME: Duration = Duration::from_secs(5);
+const QUIET_LANE_BYTES: usize = 4 << 10;
+/// The list of lanes is pruned at each sweep, and after so many threads have ended.
+const PRUNE_AFTER_LANES: u64 = 256;
+
+#[derive(Debug, Default)]
+struct Buffer {
+    batch: Batch,
+    handed_over_ns: u64,
+}
 
 /// One thread's unfinished batch, on cache lines of its own.
 #[derive(Debug, Default)]
 #[repr(align(128))]
-pub(super) struct Lane(QuickLock<Batch>);
+pub(super) struct Lane {
+    buffers: Halves<Buffer>,
+    /// Its thread sets this as it ends, once the buffers are empty.
+    is_closed: AtomicBool,
+}
 
 #[derive(Default)]
-struct State {
-    full: VecDeque<Batch>,
-    spare: Vec<Batch>,
-    commands: Vec<Command>,
-    /// Keyed by address.
-    lanes: HashMap<usize, Arc<Lane>>,
-    missed: u64,
-    stopped: bool,
+struct Inbox {
+    batches: Vec<Batch>,
+    bytes: usize,
 }
 
 pub(super) struct Queue {
     /// For threads whose thread-locals are gone.
     pub common_lane: Lane,
-    state: Mutex<State>,
-    /// The worker's timer is running, so it will sweep the lanes without being told.
-    pub timer_set: AtomicBool,
-    pub wake: Notify,
+    /// Lanes that no sweep has seen yet.
+    new_lanes: Halves<Vec<Arc<Lane>>>,
+    lanes: QuickLock<Vec<Arc<Lane>>>,
+    closed_lanes: AtomicU64,
+    inbox: Halves<Inbox>,
+    spares: Spares,
+    commands: Mutex<Vec<Command>>,
+    /// Records dropped since the worker last asked.
+    missed: AtomicU64,
+    /// Set under the lock of `commands`, and read under that or the inbox's.
+    is_stopped: AtomicBool,
+    batch_bytes: usize,
+    wake_bytes: usize,
+    pub wake: Wake,
     pub accounts: Arc<Accounts>,
     pub budget: Arc<Budget>,
 }
@@ -54,9 +81,17 @@ impl Queue {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             common_lane: Lane::default(),
-            state: Mutex::default(),
-            timer_set: AtomicBool::new(false),
-            wake: Notify::new(),
+            new_lanes: Halves::default(),
+            lanes: QuickLock::default(),
+            closed_lanes: AtomicU64::new(0),
+            inbox: Halves::default(),
+            spares: Spares::default(),
+            commands: Mutex::default(),
+            missed: AtomicU64::new(0),
+            is_stopped: AtomicBool::new(false),
+            batch_bytes: (max_bytes / 16).clamp(1, BATCH_BYTES),
+            wake_bytes: (max_bytes / 8).clamp(1, WAKE_BYTES),
+            wake: Wake::default(),
             accounts: Arc::default(),
             budget: Arc::new(Budget::new(max_bytes)),
         }
@@ -64,33 +99,54 @@ impl Queue {
 
     pub fn open_lane(&self) -> Arc<Lane> {
         let lane = Arc::<Lane>::default();
-        lock(&self.state)
-            .lanes
-            .insert(Arc::as_ptr(&lane).addr(), lane.clone());
+        self.new_lanes.lock_either().push(lane.clone());
         lane
     }
 
     /// Takes over what an ending thread leaves. It joins the common lane, so that ten thousand
-    /// short-lived threads make a few full batches and not ten thousand empty ones.
-    pub fn close_lane(&self, lane: &Arc<Lane>) {
-        let mut left = lane.0.lock();
-        if !left.is_empty() {
-            self.write(&self.common_lane, |batch| batch.append(&mut left));
+    /// short-lived threads make a few full batches and not ten thousand small ones.
+    pub fn close_lane(&self, lane: &Lane) {
+        lane.buffers.for_each(|buffer| {
+            let mut left = mem::take(&mut buffer.batch);
+            if !left.is_empty() {
+                self.write(&self.common_lane, |batch| batch.append(&mut left));
+            }
+        });
+        lane.is_closed.store(true, Relaxed);
+        if (self.closed_lanes.fetch_add(1, Relaxed) + 1).is_multiple_of(PRUNE_AFTER_LANES) {
+            self.open_lanes();
         }
-        lock(&self.state).lanes.remove(&Arc::as_ptr(lane).addr());
+    }
+
+    /// Brings the list up to date, and returns a copy.
+    fn open_lanes(&self) -> Vec<Arc<Lane>> {
+        let mut lanes = self.lanes.lock();
+        self.new_lanes.for_each(|new| lanes.extend(mem::take(new)));
+        lanes.retain(|lane| !lane.is_closed.load(Relaxed));
+        let room = 2 * lanes.len();
+        lanes.shrink_to(room);
+        lanes.clone()
+    }
+
+    /// The common lane comes last, since the records of an ending thread move there.
+    fn each_buffer(&self, mut visit: impl FnMut(&mut Buffer)) {
+        let lanes = self.open_lanes();
+        for lane in lanes.iter().map(Arc::as_ref).chain([&self.common_lane]) {
+            lane.buffers.for_each(&mut visit);
+        }
     }
 
     #[inline]
     pub fn write(&self, lane: &Lane, push: impl FnOnce(&mut Batch)) {
-        let mut batch = lane.0.lock();
-        let was_empty = batch.is_empty();
-        push(&mut batch);
-        if batch.size() >= BATCH_BYTES {
-            self.hand_over(&mut batch);
+        let mut buffer = lane.buffers.lock_either();
+        let was_empty = buffer.batch.is_empty();
+        push(&mut buffer.batch);
+        if buffer.batch.size() >= self.batch_bytes {
+            self.empty(&mut buffer);
         }
-        drop(batch);
-        if was_empty && !self.timer_set.swap(true, Ordering::SeqCst) {
-            self.wake.notify_one();
+        drop(buffer);
+        if was_empty {
+            self.wake.request_tick();
         }
     }
 
@@ -100,110 +156,146 @@ impl Queue {
         let span = span.view();
         let size = span.size();
         if size > Batch::MAX_SPAN_BYTES.min(self.budget.side_limit()) {
-            lock(&self.state).missed += 1;
+            self.missed.fetch_add(1, Relaxed);
             let exported = span.head.export.into();
             return self.accounts.enter(exported, Some(LossReason::TooLarge));
         }
-        if size >= BATCH_BYTES && !batch.is_empty() {
+        if size >= self.batch_bytes && !batch.is_empty() {
             self.hand_over(batch);
         }
         batch.push(span);
     }
 
     #[cold]
+    fn empty(&self, buffer: &mut Buffer) {
+        buffer.handed_over_ns = now_ns();
+        self.hand_over(&mut buffer.batch);
+    }
+
+    /// Queues a copy that fits the records closely. The queue is then charged what it really holds,
+    /// and the thread keeps a buffer that is in its cache.
     fn hand_over(&self, batch: &mut Batch) {
-        let mut state = lock(&self.state);
-        let refused = match state.stopped {
-            true => Some(LossReason::AfterShutdown),
-            false => (!self.budget.take(batch.size())).then_some(LossReason::QueueFull),
+        let size = batch.size();
+        if self.is_stopped.load(Relaxed) {
+            return self.refuse(batch, LossReason::AfterShutdown);
+        }
+        if !self.budget.take(size) {
+            return self.refuse(batch, LossReason::QueueFull);
+        }
+        let mut copy = match size {
+            GIANT_BYTES.. => mem::take(batch).shrunk(),
+            _ if size < self.batch_bytes => batch.clone(),
+            _ => self.spares.take().refilled_from(batch),
         };
-        self.accounts.enter(batch.exported(), refused);
-        if refused.is_some() {
-            state.missed += batch.len() as u64;
-            return recycle(batch);
+        batch.clear();
+        let bytes = copy.footprint();
+        self.budget.adjust(size, bytes);
+
+        let mut inbox = self.inbox.lock_either();
+        if self.is_stopped.load(Relaxed) {
+            self.budget.give_back(bytes);
+            return self.refuse(&mut copy, LossReason::AfterShutdown);
         }
-        if let Some(last) = state.full.back_mut()
-            && last.size() + batch.size() <= BATCH_BYTES
-        {
-            // Sweeps bring small batches, and each would tie up a whole buffer.
-            return last.append(batch);
+        self.accounts.enter(copy.exported(), None);
+        inbox.batches.push(copy);
+        let bytes_before = inbox.bytes;
+        inbox.bytes += bytes;
+        drop(inbox);
+        if (bytes_before + 1..=bytes_before + bytes).contains(&self.wake_bytes) {
+            self.wake.notify();
         }
-        let fresh = state
-            .spare
-            .pop()
-            .unwrap_or_else(|| Batch::with_room(BATCH_BYTES));
-        state.full.push_back(mem::replace(batch, fresh));
-        let wake = state.full.len() == WAKE_AT_BATCHES;
-        drop(state);
-        if wake {
-            self.wake.notify_one();
+    }
+
+    fn refuse(&self, batch: &mut Batch, reason: LossReason) {
+        self.accounts.enter(batch.exported(), Some(reason));
+        self.missed.fetch_add(batch.len() as u64, Relaxed);
+        match batch.footprint() {
+            GIANT_BYTES.. => *batch = Batch::default(),
+            _ => batch.clear(),
         }
     }
 
     /// Queues whatever the lanes hold.
     pub fn sweep(&self) {
-        let lanes: Vec<_> = lock(&self.state).lanes.values().cloned().collect();
-        for lane in lanes.iter().map(Arc::as_ref).chain([&self.common_lane]) {
-            let mut batch = lane.0.lock();
-            if !batch.is_empty() {
-                self.hand_over(&mut batch);
+        self.each_buffer(|buffer| {
+            if !buffer.batch.is_empty() {
+                self.empty(buffer);
             }
+        });
+    }
+
+    /// The worker's timer has run out. The request is cleared before the sweep, so that a record
+    /// which the sweep misses makes a new one.
+    pub fn tick(&self, release_held: impl FnOnce()) {
+        self.wake.clear_tick();
+        release_held();
+        self.sweep();
+    }
+
+    /// Adds the waiting batches to `batches`. Each must come back through [`recycle`](Self::recycle).
+    pub fn take_batches(&self, batches: &mut Vec<Batch>) {
+        self.inbox.for_each(|inbox| {
+            batches.append(&mut inbox.batches);
+            inbox.bytes = 0;
+        });
+    }
+
+    pub fn take_missed(&self) -> u64 {
+        self.missed.swap(0, Relaxed)
+    }
+
+    /// Frees the batch's place in the queue, lends it to `read`, and keeps it as a spare. Spares
+    /// may take only the room that waiting records leave, so the limit covers them too.
+    pub fn recycle(&self, mut batch: Batch, read: impl FnOnce(&mut Batch)) {
+        self.budget.give_back(batch.footprint());
+        read(&mut batch);
+        match (self.batch_bytes..GIANT_BYTES).contains(&batch.size()) {
+            true => self.spares.put(batch),
+            false => batch.discard(),
         }
+        self.spares.trim_to(self.budget.unused());
     }
 
-    /// The number of waiting batches, and of records dropped since the last call.
-    pub fn backlog(&self) -> (usize, u64) {
-        let mut state = lock(&self.state);
-        (state.full.len(), mem::take(&mut state.missed))
-    }
-
-    /// Whether the backlog is past the point at which a producer wakes the worker.
-    pub fn is_behind(&self) -> bool {
-        lock(&self.state).full.len() >= WAKE_AT_BATCHES
-    }
-
-    /// Lends the oldest batch to `read`.
-    pub fn pop(&self, read: impl FnOnce(&Batch)) {
-        let Some(mut batch) = lock(&self.state).full.pop_front() else {
-            return;
-        };
-        self.budget.give_back(batch.size());
-        read(&batch);
-        recycle(&mut batch);
-        let mut state = lock(&self.state);
-        if state.spare.len() < SPARE_BATCHES {
-            state.spare.push(batch);
-        }
+    /// Gives back the memory of a burst that is over. Returns when to call it again.
+    pub fn tidy(&self) -> Option<Duration> {
+        let (now_ns, mut has_large_lane) = (now_ns(), false);
+        self.each_buffer(|buffer| {
+            if buffer.batch.footprint() > QUIET_LANE_BYTES {
+                let is_quiet = now_ns.saturating_sub(buffer.handed_over_ns) >= nanos(QUIET_TIME);
+                match is_quiet && buffer.batch.is_empty() {
+                    true => mem::take(&mut buffer.batch).discard(),
+                    false => has_large_lane = true,
+                }
+            }
+        });
+        let for_spares = self.spares.tidy().then_some(TIDY_PERIOD);
+        for_spares.or(has_large_lane.then_some(QUIET_TIME))
     }
 
     /// Gives the command back if the worker has stopped.
     pub fn send(&self, command: Command) -> Result<(), Command> {
-        let mut state = lock(&self.state);
-        if state.stopped {
+        let mut commands = lock(&self.commands);
+        if self.is_stopped.load(Relaxed) {
             return Err(command);
         }
-        state.commands.push(command);
-        drop(state);
-        self.wake.notify_one();
+        commands.push(command);
+        drop(commands);
+        self.wake.notify();
         Ok(())
     }
 
     pub fn take_commands(&self) -> Vec<Command> {
-        mem::take(&mut lock(&self.state).commands)
+        mem::take(&mut lock(&self.commands))
     }
 
     /// Refuses all further batches and commands.
     pub fn stop(&self) {
-        let mut state = lock(&self.state);
-        state.stopped = true;
-        state.spare = Vec::new();
+        let _commands = lock(&self.commands);
+        self.is_stopped.store(true, Relaxed);
     }
-}
 
-/// Empties a batch, and frees it if one giant span has stretched it.
-fn recycle(batch: &mut Batch) {
-    batch.clear();
-    if batch.capacity() > 8 * BATCH_BYTES {
-        *batch = Batch::default();
+    /// Frees what a worker that has ended no longer needs.
+    pub fn free_spares(&self) {
+        self.spares.trim_to(0);
     }
 }

@@ -12,10 +12,10 @@ use super::settings::Settings;
 use super::sink::{Sink, SinkContext};
 use super::stats::Stats;
 use super::worker::Worker;
-use crate::Result;
 use crate::sys::process;
 use crate::sys::stderr::to_stderr;
 use crate::sys::sync::QuickLock;
+use crate::{Error, ErrorKind, Result};
 
 /// Kubernetes follows SIGTERM with SIGKILL after 30 s.
 const LONGEST_SIGNAL_DELAY: Duration = Duration::from_secs(25);
@@ -39,8 +39,20 @@ impl Handle {
             diagnostics: diagnostics.clone(),
         };
         let sinks = sinks(&context);
-        Worker::spawn(queue.clone(), &settings, context, sinks)?;
-        let handle = Self::new(settings, queue, diagnostics);
+        let handle = Self::new(settings, queue.clone(), diagnostics);
+        let shared = Arc::downgrade(&handle.0);
+        let list_open = move || {
+            shared
+                .upgrade()
+                .map_or_else(Vec::new, |shared| shared.spans.beginnings())
+        };
+        Worker::spawn(
+            queue,
+            handle.settings(),
+            context,
+            sinks,
+            Box::new(list_open),
+        )?;
         register(&handle);
         Ok(handle)
     }
@@ -124,14 +136,26 @@ fn shut_down_all() {
     pipelines.iter().for_each(Handle::begin_shutdown);
     let mut lines = Vec::new();
     for pipeline in &pipelines {
-        let answer = pipeline.finish_shutdown(started);
-        let unheard = answer.err().filter(|it| it.kind() == crate::ErrorKind::Io);
-        lines.extend(unheard.map(|error| (pipeline, error.to_string())));
-        lines.extend(pipeline.loss_line().map(|line| (pipeline, line)));
+        let (answer, losses) = (pipeline.finish_shutdown(started), pipeline.loss_line());
+        // A wait that ran out is told by the losses that it left, if it left any.
+        let is_news = |error: &Error| match error.kind() {
+            ErrorKind::Timeout => losses.is_none(),
+            kind => kind == ErrorKind::Io,
+        };
+        let unheard = answer.err().filter(is_news).map(|error| error.to_string());
+        lines.extend(
+            unheard
+                .into_iter()
+                .chain(losses)
+                .map(|line| (pipeline, line)),
+        );
     }
     process::set_exiting();
     for (pipeline, line) in lines {
-        pipeline.0.diagnostics.say(&line);
+        pipeline.0.diagnostics.post(&line);
+    }
+    for pipeline in &pipelines {
+        pipeline.0.diagnostics.wait_until_written();
     }
     match ORPHANS.load(Relaxed) {
         0 => {}

@@ -1,5 +1,6 @@
 //! What plugs into a pipeline: sinks at its end, and sources that hold records back.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,8 +13,24 @@ use crate::record::{Batch, Metric};
 /// Completes when a sink's work in the background is done.
 pub(crate) type Settled = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-/// Where records go. Every call is made on the worker, inside its tokio runtime.
+/// As [`Settled`], for work that can fail.
+pub(crate) type Outcome = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+/// Describes a sink whose calls can block.
+pub(crate) struct Blocking {
+    /// What it writes to, as a message would name that.
+    pub name: &'static str,
+    /// Its account, if it is an exporter.
+    pub account: Option<Account>,
+}
+
+/// Where records go. Every call is made on the worker, inside its tokio runtime, and must not block.
 pub(crate) trait Sink: Send {
+    /// A sink that answers gets a thread of its own instead, with no runtime and no metrics.
+    fn blocking(&self) -> Option<Blocking> {
+        None
+    }
+
     /// Takes records. An exporter leaves out the spans whose `export` is false.
     fn write(&mut self, batch: &Batch);
 
@@ -38,6 +55,26 @@ pub(crate) trait Sink: Send {
     fn settled(&mut self) -> Option<Settled> {
         None
     }
+
+    /// What a flush waits for. Its error reaches whoever asked for the flush.
+    fn outcome(&mut self) -> Option<Outcome> {
+        let settled = self.settled()?;
+        Some(Box::pin(async {
+            settled.await;
+            Ok(())
+        }))
+    }
+}
+
+/// A panic in one sink must not stop the others. Its spans stay pending, and shutdown counts them.
+pub(super) fn guarded<T>(diagnostics: &Diagnostics, call: impl FnOnce() -> T) -> Option<T> {
+    let result = catch_unwind(AssertUnwindSafe(call)).ok();
+    if result.is_none() {
+        diagnostics.warn("sink panicked", || {
+            "a sink panicked; this is a bug in tenzr".into()
+        });
+    }
+    result
 }
 
 /// What the sinks that a pipeline starts with are built from.
@@ -58,6 +95,13 @@ impl SinkContext {
 pub(crate) trait Source: Send + Sync {
     /// Emits what can be had by the deadline. It runs on the thread that flushes or shuts down.
     fn flush(&self, deadline: Instant);
+}
+
+/// A producer that keeps finished records for a moment. The worker fetches them.
+pub(crate) trait Holder: Send + Sync {
+    /// Emits the records that are due, or all of them. It never waits. Returns whether it still
+    /// holds any.
+    fn release(&self, all: bool) -> bool;
 }
 
 /// Something that the worker asks for metrics at each interval, and at a flush.

@@ -20,7 +20,7 @@ pub enum LossReason {
 }
 
 impl LossReason {
-    const ALL: [Self; 5] = [
+    pub(super) const ALL: [Self; 5] = [
         Self::QueueFull,
         Self::Rejected,
         Self::TooLarge,

@@ -4,33 +4,42 @@
 //! with no timer set.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::io;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::accounts::Account;
 use super::command::{Command, Reply, SinkId};
-use super::diagnostics::Diagnostics;
-use super::queue::Queue;
+use super::offload::Offloaded;
+use super::offsets::{Offsets, began_ns};
+use super::queue::{Queue, TIDY_PERIOD};
 use super::settings::Settings;
-use super::sink::{MetricSource, Sink, SinkContext};
-use crate::record::{Batch, Named, Note};
-use crate::sys::thread;
-use crate::{Error, ErrorKind, Result};
+use super::sink::{Holder, MetricSource, Sink, SinkContext, guarded};
+use crate::record::{Batch, Named, Note, TraceId};
+use crate::sys::{clock, thread};
+use crate::{Error, Result};
+
+/// Lists the trace and the start of every open span.
+pub(super) type ListOpen = Box<dyn Fn() -> Vec<(TraceId, u64)> + Send>;
 
 /// Names remembered for sinks that are attached later.
 const MAX_NAMES: usize = 16_384;
 
 pub(super) struct Worker {
     queue: Arc<Queue>,
-    diagnostics: Diagnostics,
+    context: SinkContext,
     /// The sinks that it started with have no id.
     sinks: Vec<(Option<SinkId>, Box<dyn Sink>)>,
     /// With no exporter, a span is delivered once the other sinks have had it.
     no_exporter: Option<Account>,
+    holders: Vec<Weak<dyn Holder>>,
     metric_sources: Vec<Arc<dyn MetricSource>>,
     names: BTreeMap<Named, String>,
+    list_open: ListOpen,
+    offsets: Offsets,
+    /// How many steps of the wall clock `offsets` knows of.
+    known_steps: usize,
+    next_tidy: Option<Instant>,
     schedule_delay: Duration,
     metric_interval: Option<Duration>,
 }
@@ -41,18 +50,28 @@ impl Worker {
         settings: &Settings,
         context: SinkContext,
         sinks: Vec<Box<dyn Sink>>,
+        list_open: ListOpen,
     ) -> Result<()> {
-        let failed = |error| Error::new(ErrorKind::Io, format!("cannot start the worker: {error}"));
-        let worker = Self {
+        let failed = |error| Error::io("cannot start the worker", &error);
+        let mut worker = Self {
             no_exporter: (!queue.accounts.has_exporter()).then(|| context.open_account()),
             queue,
-            diagnostics: context.diagnostics,
-            sinks: sinks.into_iter().map(|sink| (None, sink)).collect(),
+            context,
+            sinks: Vec::new(),
+            list_open,
+            offsets: Offsets::default(),
+            known_steps: 0,
+            next_tidy: None,
+            holders: Vec::new(),
             metric_sources: Vec::new(),
             names: BTreeMap::new(),
             schedule_delay: settings.schedule_delay,
             metric_interval: settings.metric_interval,
         };
+        for sink in sinks {
+            let sink = worker.make_safe(sink).map_err(failed)?;
+            worker.sinks.push((None, sink));
+        }
         // The runtime is built over there: dropping one inside the program's own would panic.
         let run = move || {
             thread::mute();
@@ -60,13 +79,27 @@ impl Worker {
             runtime.enable_all().thread_name("tenzr-io");
             match runtime.on_thread_start(thread::mute).build() {
                 Ok(runtime) => {
+                    let queue = worker.queue.clone();
                     runtime.block_on(worker.run());
                     runtime.shutdown_background();
+                    queue.free_spares();
+                    // This drops the waker, and with it the runtime's descriptors.
+                    queue.wake.notify();
                 }
-                Err(error) => worker.diagnostics.say(&failed(error).to_string()),
+                Err(error) => worker.context.diagnostics.say(&failed(error).to_string()),
             }
         };
         thread::spawn("tenzr", run).map(drop).map_err(failed)
+    }
+
+    /// Gives a sink that can block a thread of its own.
+    fn make_safe(&mut self, sink: Box<dyn Sink>) -> io::Result<Box<dyn Sink>> {
+        let Some(blocking) = sink.blocking() else {
+            return Ok(sink);
+        };
+        let offloaded = Offloaded::start(sink, blocking, self.no_exporter.clone(), &self.context)?;
+        self.no_exporter = None;
+        Ok(Box::new(offloaded))
     }
 
     async fn run(mut self) {
@@ -80,24 +113,31 @@ impl Worker {
             let now = Instant::now();
             if next_tick.is_some_and(|at| at <= now) {
                 next_tick = None;
-                // Cleared before the sweep: a record that the sweep misses sets it again.
-                self.queue.timer_set.store(false, Ordering::SeqCst);
-                self.drain_lanes().await;
                 let mut again = false;
+                self.queue.tick(|| again = self.release_held(false));
+                self.drain().await;
                 self.each_sink(|sink| again |= sink.tick(now));
-                self.queue.timer_set.fetch_or(again, Ordering::SeqCst);
+                if again {
+                    self.queue.wake.request_tick();
+                }
             }
             if next_metrics.is_some_and(|at| at <= now) {
                 next_metrics = self.metric_interval.and_then(from_now);
                 self.collect_metrics();
             }
-            let behind = self.drain().await;
-            if next_tick.is_none() && self.queue.timer_set.load(Ordering::SeqCst) {
+            if self.next_tidy.is_some_and(|at| at <= now) {
+                self.next_tidy = self.queue.tidy().and_then(from_now);
+            }
+            self.drain().await;
+            if next_tick.is_none() && self.queue.wake.wants_tick() {
                 next_tick = from_now(self.schedule_delay);
             }
             let woken = self.queue.wake.notified();
-            match next_tick.into_iter().chain(next_metrics).min() {
-                _ if behind => {}
+            match [next_tick, next_metrics, self.next_tidy]
+                .into_iter()
+                .flatten()
+                .min()
+            {
                 Some(at) => drop(tokio::time::timeout_at(at.into(), woken).await),
                 None => woken.await,
             }
@@ -115,8 +155,17 @@ impl Worker {
 
     async fn obey(&mut self, command: Command) -> Option<Arc<Reply>> {
         match command {
-            Command::Attach(id, mut sink, reply) => {
+            Command::Attach(id, sink, reply) => {
                 self.drain_lanes().await;
+                let mut sink = match self.make_safe(sink) {
+                    Ok(sink) => sink,
+                    Err(error) => {
+                        let error = Error::io("cannot start the thread for a trace file", &error);
+                        self.context.diagnostics.say(&error.to_string());
+                        reply.give(Err(error));
+                        return None;
+                    }
+                };
                 let mut names = Batch::default();
                 for (named, name) in &self.names {
                     names.push_note(Note::Name(*named, name.clone()));
@@ -131,8 +180,13 @@ impl Worker {
                 self.sinks.retain(|(sink, _)| *sink != Some(id));
                 reply.give(answer);
             }
+            Command::AddHolder(holder) => {
+                self.holders.retain(|holder| holder.strong_count() > 0);
+                self.holders.push(holder);
+                // Its first request may have been served before it was known.
+                self.queue.wake.request_tick();
+            }
             Command::AddMetrics(source) => self.metric_sources.push(source),
-            Command::Say(message) => self.diagnostics.say(&message),
             Command::Sync(reply) => {
                 self.drain_lanes().await;
                 reply.give(self.flush(false, |sink| sink.is_some()));
@@ -144,6 +198,7 @@ impl Worker {
     }
 
     async fn close(mut self, reply: &Arc<Reply>) {
+        self.release_held(true);
         self.queue.sweep();
         self.queue.stop();
         self.obey_all().await;
@@ -158,53 +213,92 @@ impl Worker {
     async fn flush_all(&mut self, last: bool, reply: Arc<Reply>) {
         self.drain_lanes().await;
         self.collect_metrics();
-        let answer = self.flush(last, |_| true);
-        let mut background = Vec::new();
-        self.each_sink(|sink| background.extend(sink.settled()));
+        let mut answer = self.flush(last, |_| true);
+        // Each is a task of its own, so that a sink that is stuck does not keep another from finishing.
+        let mut outcomes = Vec::new();
+        self.each_sink(|sink| outcomes.extend(sink.outcome().map(tokio::spawn)));
         let queue = self.queue.clone();
         tokio::spawn(async move {
-            for settled in background {
-                settled.await;
+            for outcome in outcomes {
+                answer = answer.and(outcome.await.unwrap_or(Ok(())));
             }
             reply.give(answer);
-            queue.wake.notify_one();
+            queue.wake.notify();
         });
     }
 
     fn flush(&mut self, last: bool, chosen: impl Fn(Option<SinkId>) -> bool) -> Result<()> {
         let mut answer = Ok(());
         for (_, sink) in self.sinks.iter_mut().filter(|(id, _)| chosen(*id)) {
-            let flushed = guarded(&self.diagnostics, || sink.flush(last));
+            let flushed = guarded(&self.context.diagnostics, || sink.flush(last));
             answer = answer.and(flushed.unwrap_or(Ok(())));
         }
         answer
     }
 
+    /// Returns whether any holder still has records.
+    fn release_held(&self, all: bool) -> bool {
+        let mut holds_more = false;
+        for holder in self.holders.iter().filter_map(Weak::upgrade) {
+            holds_more |= guarded(&self.context.diagnostics, || holder.release(all)) == Some(true);
+        }
+        holds_more
+    }
+
     async fn drain_lanes(&mut self) {
+        self.release_held(true);
         self.queue.sweep();
         self.drain().await;
     }
 
-    /// Takes the batches that are waiting now. Returns whether many more have come meanwhile.
-    async fn drain(&mut self) -> bool {
-        let queue = self.queue.clone();
-        let (batches, missed) = queue.backlog();
+    /// Writes the batches that are waiting now.
+    async fn drain(&mut self) {
+        let (queue, mut batches) = (self.queue.clone(), Vec::new());
+        queue.take_batches(&mut batches);
+        self.follow_wall_clock(&mut batches);
+        let missed = queue.take_missed();
         if missed > 0 {
-            self.diagnostics.warn("queue full", || {
+            self.context.diagnostics.warn("queue full", || {
                 "the queue is full, so spans are being dropped; sample fewer traces or raise \
                  max_queue_bytes"
                     .into()
             });
             self.each_sink(|sink| sink.missed(missed));
         }
-        for index in 0..batches {
-            queue.pop(|batch| self.write(batch));
-            if index % 4 == 3 {
+        if batches.is_empty() {
+            return;
+        }
+        for (index, batch) in batches.into_iter().enumerate() {
+            queue.recycle(batch, |batch| {
+                self.offsets.apply(batch);
+                self.write(batch);
+            });
+            if index % 4 == 0 {
                 // Lets requests make progress while a backlog is worked off.
                 tokio::task::yield_now().await;
             }
         }
-        queue.is_behind()
+        self.next_tidy = self
+            .next_tidy
+            .into_iter()
+            .chain(from_now(TIDY_PERIOD))
+            .min();
+    }
+
+    /// After a step, finds the traces that were under way. A span moves from the table through a lane
+    /// to the queue, so looking in that order misses none. What was queued is added to `batches`.
+    fn follow_wall_clock(&mut self, batches: &mut Vec<Batch>) {
+        let count = clock::step_count();
+        if count == self.known_steps {
+            return;
+        }
+        self.known_steps = count;
+        let mut unwritten = (self.list_open)();
+        self.queue.sweep();
+        self.queue.take_batches(batches);
+        let queued = batches.iter().flat_map(Batch::spans);
+        unwritten.extend(queued.map(|span| (span.head.trace_id, began_ns(span.head))));
+        self.offsets.update(clock::steps(count), unwritten);
     }
 
     fn write(&mut self, batch: &Batch) {
@@ -225,7 +319,7 @@ impl Worker {
         let mut metrics = Vec::new();
         self.metric_sources.retain(|source| {
             let alive = Arc::strong_count(source) > 1;
-            guarded(&self.diagnostics, || source.collect(&mut metrics));
+            guarded(&self.context.diagnostics, || source.collect(&mut metrics));
             alive
         });
         metrics.retain(|metric| !metric.points.is_empty());
@@ -236,20 +330,9 @@ impl Worker {
 
     fn each_sink(&mut self, mut call: impl FnMut(&mut dyn Sink)) {
         for (_, sink) in &mut self.sinks {
-            guarded(&self.diagnostics, || call(sink.as_mut()));
+            guarded(&self.context.diagnostics, || call(sink.as_mut()));
         }
     }
-}
-
-/// A panic in one sink must not stop the others. Its spans stay pending, and shutdown counts them.
-fn guarded<T>(diagnostics: &Diagnostics, call: impl FnOnce() -> T) -> Option<T> {
-    let result = catch_unwind(AssertUnwindSafe(call)).ok();
-    if result.is_none() {
-        diagnostics.warn("sink panicked", || {
-            "a sink panicked; this is a bug in tenzr".into()
-        });
-    }
-    result
 }
 
 fn from_now(delay: Duration) -> Option<Instant> {

@@ -104,10 +104,9 @@ impl Capture {
 
     /// Waits for the records that are on their way.
     fn catch_up(&self, handle: &Handle) -> Result<()> {
-        match self.is_running().then(|| handle.sync()) {
-            // A trace file beside the capture may have failed. That is no fault of the capture.
-            Some(Err(error)) if error.kind() != ErrorKind::Io => Err(error),
-            _ => Ok(()),
+        match self.is_running() {
+            true => handle.sync(),
+            false => Ok(()),
         }
     }
 }

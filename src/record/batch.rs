@@ -1,6 +1,8 @@
 //! Many records in two flat buffers: the unit that moves from a thread to the worker.
 
-use super::{AttributesView, Note, SpanHead, SpanView, wire};
+use super::wire::{self, Fields};
+use super::{AttributesView, Note, SpanHead, SpanView};
+use crate::sys::memory;
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {
@@ -128,19 +130,82 @@ impl Batch {
     }
 
     /// The memory that it holds on to.
-    pub fn capacity(&self) -> usize {
-        self.entries.capacity() * size_of::<Entry>()
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>()
+            + self.entries.capacity() * size_of::<Entry>()
             + self.bytes.capacity()
-            + self.notes.capacity() * size_of::<Note>()
+            + (self.notes.capacity() - self.notes.len()) * size_of::<Note>()
+            + self.note_bytes
     }
 
-    /// An empty batch that need not grow before its [`size`](Self::size) is past `bytes`. The pages
-    /// that it does not use are never touched.
-    pub fn with_room(bytes: usize) -> Self {
-        Self {
-            entries: Vec::with_capacity(bytes / size_of::<Entry>() + 1),
-            bytes: Vec::with_capacity(bytes),
-            ..Self::default()
+    pub fn shrunk(mut self) -> Self {
+        self.entries.shrink_to_fit();
+        self.bytes.shrink_to_fit();
+        self.notes.shrink_to_fit();
+        self
+    }
+
+    /// Takes the records of `other`, in this batch's own memory if that is about the right size.
+    pub fn refilled_from(self, other: &mut Self) -> Self {
+        /// With `slack`, a later batch of much the same spans fits too.
+        fn copy<T: Copy>(mut to: Vec<T>, from: &[T], slack: usize) -> Vec<T> {
+            if !(from.len()..=from.len() + from.len() / 4 + 2 * slack).contains(&to.capacity()) {
+                to = Vec::with_capacity(from.len() + slack);
+            }
+            to.clear();
+            to.extend_from_slice(from);
+            to
         }
+        Self {
+            entries: copy(self.entries, &other.entries, 4),
+            bytes: copy(self.bytes, &other.bytes, 512),
+            notes: std::mem::take(&mut other.notes),
+            ..*other
+        }
+    }
+
+    /// Drops it, and returns its pages to the system.
+    pub fn discard(self) {
+        memory::discard(self.entries);
+        memory::discard(self.bytes);
+    }
+
+    /// Moves each span and its events in time.
+    pub fn shift_spans(&mut self, offset_ns: impl Fn(&SpanHead) -> i64) {
+        let mut start = 0;
+        for Entry { head, lens, .. } in &mut self.entries {
+            let (lens, offset_ns) = (lens.map(|len| len as usize), offset_ns(head));
+            let extras = &mut self.bytes[start + lens[0] + lens[1]..][..lens[2]];
+            shift_events(extras, offset_ns);
+            start += lens.iter().sum::<usize>();
+            head.start_ns = head.start_ns.saturating_add_signed(offset_ns);
+            head.end_ns = head.end_ns.saturating_add_signed(offset_ns);
+            if head.launch_ns != 0 {
+                head.launch_ns = head.launch_ns.saturating_add_signed(offset_ns);
+            }
+        }
+    }
+
+    pub fn shift_notes(&mut self, offset_ns: impl Fn(u64) -> i64) {
+        for time_ns in self.notes.iter_mut().filter_map(Note::time_ns_mut) {
+            *time_ns = time_ns.saturating_add_signed(offset_ns(*time_ns));
+        }
+    }
+}
+
+/// An event begins with its time, which has a fixed size and so can be changed in place.
+fn shift_events(mut extras: &mut [u8], offset_ns: i64) {
+    loop {
+        let mut fields = Fields(extras);
+        let Some(field) = fields.next() else { return };
+        let end = extras.len() - fields.0.len();
+        let (tag, start) = (field.tag, end - field.bytes.len());
+        if tag == wire::span::EVENT
+            && let Some([wire::event::TIME, time @ ..]) = extras[start..end].first_chunk_mut::<9>()
+        {
+            let shifted = u64::from_le_bytes(*time).saturating_add_signed(offset_ns);
+            *time = shifted.to_le_bytes();
+        }
+        extras = &mut extras[end..];
     }
 }

@@ -3,7 +3,8 @@
 //! A producer fills a reusable [`SpanRecord`]; the pipeline copies it into a [`Batch`]; a sink
 //! reads it back as a [`SpanView`]. Attributes, events and links are held as OTLP protobuf from the
 //! moment they are set. That is as compact as any format of our own, needs no allocation per value,
-//! and leaves the exporter nothing to do but copy. Times are nanoseconds on [`crate::sys::clock`].
+//! and leaves the exporter nothing to do but copy. Times are nanoseconds on [`crate::sys::clock`], until
+//! the worker moves them to the wall clock for the sinks.
 
 #![cfg_attr(
     not(all(feature = "grpc", feature = "hardware", feature = "wgpu-30")),

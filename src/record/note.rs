@@ -55,6 +55,13 @@ pub(crate) struct Sample {
 }
 
 impl Note {
+    pub(super) fn time_ns_mut(&mut self) -> Option<&mut u64> {
+        match self {
+            Self::Instant { time_ns, .. } | Self::Sample(Sample { time_ns, .. }) => Some(time_ns),
+            Self::Name(..) => None,
+        }
+    }
+
     /// The memory that it takes.
     pub fn size(&self) -> usize {
         size_of::<Self>()

@@ -239,9 +239,13 @@ impl SpanRecord {
     /// Gives back the memory of an unusually large span, which a reused record would keep for ever.
     #[inline]
     pub fn release_if_large(&mut self) {
-        const KEEP_BYTES: usize = 4096;
+        self.release_beyond(4096);
+    }
+
+    #[inline]
+    pub fn release_beyond(&mut self, keep_bytes: usize) {
         let text = self.name.capacity() + self.status_message.capacity();
-        if text + self.attributes.capacity() + self.extras.capacity() > KEEP_BYTES {
+        if text + self.attributes.capacity() + self.extras.capacity() > keep_bytes {
             (self.name, self.status_message) = Default::default();
             (self.attributes, self.extras) = Default::default();
         }

@@ -61,7 +61,7 @@ impl Drop for Guard {
         if let Err(error) = self.handle.shutdown()
             && error.kind() != ErrorKind::Lost
         {
-            self.handle.say(error.to_string());
+            self.handle.diagnostics().say(&error.to_string());
         }
         // As after `let (layer, _) = …`, or a set-up function that keeps the guard to itself.
         if self.handle.stats().made() == 0 {

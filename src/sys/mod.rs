@@ -1,10 +1,10 @@
 //! The process: its clock, threads, forks, locks, files and host. Nothing here knows of spans.
 
 pub(crate) mod clock;
-#[allow(dead_code)]
 pub(crate) mod env;
 pub(crate) mod file;
 pub(crate) mod host;
+pub(crate) mod memory;
 pub(crate) mod process;
 #[cfg(unix)]
 pub(crate) mod signal;

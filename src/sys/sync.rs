@@ -29,7 +29,12 @@ impl<T> QuickLock<T> {
         self.0.try_lock().unwrap_or_else(|| self.wait())
     }
 
-    #[cfg(feature = "wgpu-30")]
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<QuickGuard<'_, T>> {
+        self.0.try_lock()
+    }
+
+    #[allow(dead_code, reason = "only features use it")]
     pub fn get_mut(&mut self) -> &mut T {
         self.0.get_mut()
     }
@@ -58,13 +63,18 @@ impl<T> QuickLock<T> {
             if let Some(guard) = self.0.try_lock() {
                 return Some(guard);
             }
-            match attempt {
-                0..200 => std::hint::spin_loop(),
-                200..210 => std::thread::yield_now(),
-                // Yielding does not let a holder of lower priority run. Sleeping does.
-                _ => std::thread::sleep(Duration::from_micros(50)),
-            }
+            back_off(attempt);
         }
         None
+    }
+}
+
+/// Waits a little before another attempt at a lock, and longer the more have failed.
+pub(crate) fn back_off(attempt: u32) {
+    match attempt {
+        0..200 => std::hint::spin_loop(),
+        200..210 => std::thread::yield_now(),
+        // Yielding does not let a holder of lower priority run. Sleeping does.
+        _ => std::thread::sleep(Duration::from_micros(50)),
     }
 }

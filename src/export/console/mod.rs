@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use waterfall::Row;
 
 use crate::Result;
-use crate::pipeline::{Account, LossReason, Sink};
+use crate::pipeline::{Account, Blocking, LossReason, Sink};
 use crate::record::{Batch, SpanId, TraceId};
 
 const QUIET_AFTER_ROOT: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ impl ConsoleSink {
 }
 
 /// On Unix it avoids the lock of `std::io::stdout`. The program may hold that while it flushes or
-/// exits, and a child that was forked while the worker held it could never print.
+/// exits, and a child that was forked while this sink held it could never print.
 fn to_stdout(text: &str) -> std::io::Result<()> {
     #[cfg(unix)]
     let mut stdout = {
@@ -75,6 +75,13 @@ fn to_stdout(text: &str) -> std::io::Result<()> {
 }
 
 impl Sink for ConsoleSink {
+    fn blocking(&self) -> Option<Blocking> {
+        Some(Blocking {
+            name: "standard output",
+            account: Some(self.account.clone()),
+        })
+    }
+
     fn write(&mut self, batch: &Batch) {
         let now = Instant::now();
         for span in batch.spans().filter(|span| span.head.export) {

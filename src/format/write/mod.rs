@@ -16,7 +16,7 @@ use self::chrome::{ChromeWriter, TRAILER};
 use super::json::MAX_NS;
 use super::trace::{Flow, SECOND_NS};
 use super::{Output, Slice, Trace};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -25,7 +25,7 @@ impl Trace {
     /// in `.gz`.
     ///
     /// # Errors
-    /// [`ErrorKind::Io`] if it cannot be written in full. An earlier file at `path` is then intact.
+    /// [`ErrorKind::Io`](crate::ErrorKind::Io) if it cannot be written in full. An earlier file at `path` is then intact.
     pub fn export_chrome_trace(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         replace_file(path, |file| {
@@ -41,11 +41,10 @@ impl Trace {
     /// Writes the trace as Chrome trace JSON to `out`, which needs no buffering.
     ///
     /// # Errors
-    /// [`ErrorKind::Io`] if `out` fails.
+    /// [`ErrorKind::Io`](crate::ErrorKind::Io) if `out` fails.
     pub fn write_chrome_trace(&self, mut out: impl Write) -> Result<()> {
         let written = self.write_to(&mut out).and_then(|()| out.flush());
-        written
-            .map_err(|error| Error::new(ErrorKind::Io, format!("cannot write the trace: {error}")))
+        written.map_err(|error| Error::io("cannot write the trace", &error))
     }
 
     fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -40,7 +40,8 @@ impl TraceFile {
     /// Starts an empty trace at `path`. An earlier file there stays if that fails.
     pub fn create(path: &Path) -> Result<Self> {
         // Viewers drop negative times, and work can be recorded that began before the file did.
-        let base_ns = (clock::now_ns() as i64 / DAY_NS - 1).max(0) * DAY_NS;
+        let wall_ns = clock::now_ns() as i64 + clock::wall_correction_ns();
+        let base_ns = (wall_ns / DAY_NS - 1).max(0) * DAY_NS;
         let mut writer = ChromeWriter::new(base_ns, base_ns);
         let mut length = None;
         let file = replace_and_keep_open(path, |file, is_new| {

@@ -2,12 +2,13 @@
 //!
 //! No other thread writes here, so it is timed without the span's lock. Every other entry takes
 //! the lock, and leaves out of the busy time what overlaps this one.
+//!
+//! `reset` is called under the span's lock. After it, only the opener writes the two times, once each.
+//! Other threads read them under the lock, and may then be a moment behind the opener.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::sys::clock::now_ns;
-use crate::sys::thread;
+use super::primitives::{AtomicU64, now_ns, thread_id};
 
 /// Its times are zero until they have come.
 #[derive(Debug, Default)]
@@ -46,7 +47,7 @@ impl FirstEntry {
 
     #[inline(always)]
     fn stamp(&self, time: &AtomicU64) -> bool {
-        let is_opener = self.opener.load(Relaxed) == thread::id();
+        let is_opener = self.opener.load(Relaxed) == thread_id();
         if is_opener {
             time.store(now_ns(), Relaxed);
         }

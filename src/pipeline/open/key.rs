@@ -19,6 +19,10 @@ impl From<&Id> for SpanKey {
 }
 
 impl SpanKey {
+    pub(super) fn is_unique(self) -> bool {
+        self.0.wrapping_sub(1) & 1 << (ADDRESS_BITS - 1) != 0
+    }
+
     /// A key for a span that is not the registry's. Its address lies where the registry's could
     /// only with a hundred billion spans open.
     pub fn unique() -> Self {

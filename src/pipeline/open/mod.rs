@@ -5,13 +5,14 @@
 mod entered;
 mod first_entry;
 mod key;
+mod overflow;
 mod parent;
 mod pause;
 mod slot;
 mod span;
 mod table;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use tracing_core::dispatcher::WeakDispatch;
 
@@ -25,9 +26,11 @@ use span::Mode;
 pub(crate) use span::OpenSpan;
 use table::Table;
 
+use super::diagnostics::Diagnostics;
 use super::emitter::{Emitter, count_orphan};
+use super::primitives;
 use super::settings::Settings;
-use crate::record::{Attributes, Class, SpanContext, SpanId, SpanRecord, keys};
+use crate::record::{Attributes, Class, SpanContext, SpanId, SpanRecord, TraceId, keys};
 use crate::sys::clock::now_ns;
 use crate::sys::thread;
 use crate::{Error, ErrorKind, Result};
@@ -40,13 +43,15 @@ pub(crate) struct OpenSpans {
     neighbours: parent::Neighbours,
     table: Table,
     pauses: Pauses,
+    diagnostics: Diagnostics,
     /// The subscriber that the layer is part of, once that is known.
     subscriber: OnceLock<WeakDispatch>,
 }
 
 impl OpenSpans {
-    pub(super) fn new(settings: Settings, emitter: Emitter) -> Self {
+    pub(super) fn new(settings: Settings, emitter: Emitter, diagnostics: Diagnostics) -> Self {
         Self {
+            diagnostics,
             emitter,
             settings,
             neighbours: Default::default(),
@@ -136,7 +141,7 @@ impl OpenSpans {
         let (slot, mut span) = match home.filter(|(slot, _)| slot.is_free()) {
             Some(free) => free,
             None => {
-                overflow = self.table.add_overflow(key);
+                overflow = self.add_overflow(key);
                 (&*overflow, overflow.span.lock())
             }
         };
@@ -162,6 +167,28 @@ impl OpenSpans {
         }
         fill(span);
         slot.occupy(key, span);
+    }
+
+    #[inline(never)]
+    fn add_overflow(&self, key: SpanKey) -> Arc<Slot> {
+        let (slot, is_crowded) = self.table.overflow.add(key);
+        if is_crowded {
+            for abandoned in self.table.overflow.excess_ranges(key) {
+                self.with_slot(abandoned, |slot| {
+                    self.emit_as_unfinished(slot, &mut *slot.lock_as(abandoned)?);
+                    Some(())
+                });
+                self.end(abandoned);
+                self.diagnostics.warn("abandoned ranges", || {
+                    format!(
+                        "more than {} ranges were started and not stopped, so the oldest are \
+                         ended as unfinished; call range_stop for each range_start",
+                        overflow::MAX_STARTED_RANGES
+                    )
+                });
+            }
+        }
+        slot
     }
 
     #[inline(always)]
@@ -212,11 +239,11 @@ impl OpenSpans {
                 span.finish(&slot.first);
                 self.emitter.emit(&span.record);
             }
-            span.record.release_if_large();
+            span.record.release_beyond(slot.keep_bytes());
             slot.vacate();
             drop(span);
             if slot.is_overflow {
-                self.table.remove_overflow(key);
+                self.table.overflow.remove(key);
             }
             Some(())
         };
@@ -279,7 +306,11 @@ impl OpenSpans {
         attributes: &Attributes,
     ) {
         if span.event_count() < self.settings.max_events {
-            span.push_event(time_ns, name, &attributes.cut_to(self.settings.max_value_len));
+            span.push_event(
+                time_ns,
+                name,
+                &attributes.cut_to(self.settings.max_value_len),
+            );
         } else {
             span.head.dropped_events = span.head.dropped_events.saturating_add(1);
         }
@@ -301,20 +332,42 @@ impl OpenSpans {
 
     /// Emits every span that is still open, marked as unfinished. They stay open but unrecorded.
     pub(super) fn emit_unfinished(&self) {
+        self.each_open(|slot, span| self.emit_as_unfinished(slot, span));
+    }
+
+    fn emit_as_unfinished(&self, slot: &Slot, span: &mut OpenSpan) {
+        if span.is_recording() {
+            span.finish(&slot.first);
+            span.record.head.end_ns = span.record.head.end_ns.max(now_ns());
+            span.record.attributes.set_limit(u32::MAX);
+            span.record.attributes.set(keys::UNFINISHED, true);
+            self.emitter.emit(&span.record);
+            span.mode = Mode::Unsampled;
+            slot.publish(span);
+        }
+    }
+
+    /// The trace and the start of each span that is being recorded.
+    pub(super) fn beginnings(&self) -> Vec<(TraceId, u64)> {
+        let mut found = Vec::new();
+        self.each_open(|_, span| {
+            let head = &span.record.head;
+            found.extend(
+                span.is_recording()
+                    .then_some((head.trace_id, head.start_ns)),
+            );
+        });
+        found
+    }
+
+    fn each_open(&self, mut visit: impl FnMut(&Slot, &mut OpenSpan)) {
         self.table.for_each(|slot| {
             // The holder can be this very thread, exiting from inside a `Debug` implementation.
             if !slot.is_free()
                 && let Some(mut span) = slot.span.lock_patiently()
                 && !slot.is_free()
-                && span.is_recording()
             {
-                span.finish(&slot.first);
-                span.record.head.end_ns = span.record.head.end_ns.max(now_ns());
-                span.record.attributes.set_limit(u32::MAX);
-                span.record.attributes.set(keys::UNFINISHED, true);
-                self.emitter.emit(&span.record);
-                span.mode = Mode::Unsampled;
-                slot.publish(&span);
+                visit(slot, &mut span);
             }
         });
     }

@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::sync::lock;
 use crate::sys::thread;
 
+/// A thread can end while it is paused. Past this many, the one that was paused first is forgotten.
+const MAX_PAUSED_THREADS: usize = 4096;
+
 /// Whose recording is paused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PauseScope {
@@ -26,6 +29,10 @@ impl Pauses {
         let mut scopes = lock(&self.scopes);
         scopes.retain(|other| *other != scope && (pause || scope != PauseScope::Process));
         scopes.extend(pause.then_some(scope));
+        if scopes.len() > MAX_PAUSED_THREADS {
+            let oldest_thread = usize::from(scopes[0] == PauseScope::Process);
+            scopes.remove(oldest_thread);
+        }
         self.any.store(!scopes.is_empty(), Relaxed);
     }
 

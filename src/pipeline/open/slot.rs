@@ -1,13 +1,27 @@
 //! Where an open span lives, with the parts of it that can be read without its lock.
+//!
+//! # Who may touch each field
+//!
+//! | Field | Written by | Read without the lock by |
+//! |---|---|---|
+//! | `key` | `occupy` and `vacate`, under the lock. The close of a bare span vacates without it. | Anyone, to find a slot. `lock_as` checks again under the lock. |
+//! | `recording`, `bare` | `occupy` and `publish`, under the lock | A thread that keeps the span open, or that closes it |
+//! | `shared`, `ids` | `publish`, under the lock: the ids, and then `shared` with `Release` | A thread that has the span entered: `shared` with `Acquire`, and then the ids |
+//! | `first` | See [`FirstEntry`] | |
+//! | `span` | The holder of its lock | Nobody |
+//!
+//! The rest can be `Relaxed`, because the caller supplies the order. A key reaches another thread only
+//! after `occupy`, and by a way that synchronises. The registry closes a span only after every other
+//! use of it, and hands out its address again only after that. A range can be stopped by two threads
+//! at once, so an overflow slot is never bare.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 
 use super::first_entry::FirstEntry;
 use super::key::SpanKey;
+use super::primitives::{AtomicBool, AtomicU16, AtomicU64, QuickGuard, QuickLock};
 use super::span::OpenSpan;
 use crate::record::{SpanContext, SpanId, TraceId};
-use crate::sys::sync::{QuickGuard, QuickLock};
 
 /// In `Slot::shared`, above the trace flags.
 const IS_SHARED: u16 = 0x100;
@@ -22,6 +36,8 @@ pub(super) struct Slot {
     /// Set while the span is unrecorded and holds nothing, so that closing it can skip the lock too.
     bare: AtomicBool,
     pub is_overflow: bool,
+    /// There are many such slots, so each keeps less memory for its next span.
+    is_far: bool,
     /// Set while `ids` and these flags are all that a child needs. Ids that were seen never change.
     shared: AtomicU16,
     ids: [AtomicU64; 3],
@@ -30,6 +46,19 @@ pub(super) struct Slot {
 }
 
 impl Slot {
+    pub fn far() -> Self {
+        Self {
+            is_far: true,
+            ..Self::default()
+        }
+    }
+
+    /// How much of its buffers it keeps for the next span.
+    #[inline(always)]
+    pub fn keep_bytes(&self) -> usize {
+        if self.is_far { 1024 } else { 4096 }
+    }
+
     pub fn for_overflow() -> Self {
         Self {
             is_overflow: true,

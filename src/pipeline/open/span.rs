@@ -1,9 +1,8 @@
 //! One open span: its record, whether that is kept, and the time that it has been entered.
 
 use super::first_entry::FirstEntry;
+use super::primitives::{now_ns, thread_id};
 use crate::record::{SpanContext, SpanRecord};
-use crate::sys::clock::now_ns;
-use crate::sys::thread;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Mode {
@@ -74,11 +73,13 @@ impl OpenSpan {
         }
         head.busy_ns += exited_ns.saturating_sub(entered_ns);
         head.end_ns = head.end_ns.max(head.start_ns);
+        // Another thread can leave before it sees the first entry, and then counts their overlap too.
+        head.busy_ns = head.busy_ns.min(head.end_ns - head.start_ns);
     }
 
     pub(super) fn enter_again(&mut self, first: &FirstEntry) {
         let head = &mut self.record.head;
-        head.is_async |= head.thread_id != thread::id();
+        head.is_async |= head.thread_id != thread_id();
         if self.depth == 0 {
             head.is_async |= head.end_ns != 0 || first.times().1 != 0;
             self.entered_ns = now_ns();

@@ -2,15 +2,16 @@
 //!
 //! The registry's span ids are slab indices: a dense address within one shard per thread. The table
 //! mirrors that layout, so a slot and its buffers are reused by the thread that last used them. Only
-//! speed depends on the layout. Any key that does not fit it, or whose slot is taken, goes to a map.
+//! speed depends on the layout. Any key that does not fit it, or whose slot is taken, goes to the
+//! [`Overflow`]. Slots are read without a lock and so are never freed, which is why there is a limit
+//! to their number.
 
-use std::sync::{Arc, Mutex, OnceLock};
-
-use foldhash::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::key::{ADDRESS_BITS, SpanKey};
+use super::overflow::Overflow;
 use super::slot::Slot;
-use crate::sys::sync::lock;
 
 const SHARD_BITS: u32 = 13;
 /// The first slots of the first shards, where nearly every span is, have a shorter way to them.
@@ -19,22 +20,17 @@ const NEAR_SHARDS: usize = 256;
 const GROUP: usize = 64;
 /// Pages double in size from this.
 const FIRST_PAGE: usize = 8;
-const PAGES: usize = 18;
-const OVERFLOW_MAPS: usize = 16;
-const SPARE_SLOTS: usize = 16;
+/// One thread may take half of the far slots.
+const PAGES: usize = 11;
+const MAX_FAR_SLOTS: usize = 32_768;
 
 type Shard = [OnceLock<Box<[Slot]>>; PAGES];
-
-#[derive(Default)]
-struct Overflow {
-    slots: HashMap<SpanKey, Arc<Slot>>,
-    spare: Vec<Arc<Slot>>,
-}
 
 pub(super) struct Table {
     near: [OnceLock<Box<[Slot; NEAR_SLOTS]>>; NEAR_SHARDS],
     groups: [OnceLock<Box<[Shard]>>; (1 << SHARD_BITS) / GROUP],
-    overflow: [Mutex<Overflow>; OVERFLOW_MAPS],
+    far_slots: AtomicUsize,
+    pub overflow: Overflow,
 }
 
 /// The shard and the address of a key that has a near slot.
@@ -64,7 +60,8 @@ impl Table {
         Self {
             near: std::array::from_fn(|_| OnceLock::new()),
             groups: std::array::from_fn(|_| OnceLock::new()),
-            overflow: Default::default(),
+            far_slots: AtomicUsize::new(0),
+            overflow: Overflow::new(),
         }
     }
 
@@ -81,10 +78,6 @@ impl Table {
         pages[page].get()?.get(index)
     }
 
-    fn overflow(&self, key: SpanKey) -> &Mutex<Overflow> {
-        &self.overflow[key.0 as usize % OVERFLOW_MAPS]
-    }
-
     /// Runs `visit` on the slot that holds `key`.
     #[inline(always)]
     pub fn with<T>(&self, key: SpanKey, visit: impl FnOnce(&Slot) -> Option<T>) -> Option<T> {
@@ -99,7 +92,7 @@ impl Table {
         if let Some(slot) = self.far(key).filter(|slot| slot.holds(key)) {
             return visit(slot);
         }
-        let slot = lock(self.overflow(key)).slots.get(&key).cloned()?;
+        let slot = self.overflow.get(key)?;
         visit(&slot)
     }
 
@@ -112,36 +105,22 @@ impl Table {
 
     #[inline(never)]
     fn make_home(&self, key: SpanKey) -> Option<&Slot> {
-        fn blank<T: Default>(len: usize) -> Box<[T]> {
-            std::iter::repeat_with(T::default).take(len).collect()
-        }
         if let Some((shard, address)) = near_place(key) {
             return Some(&self.near[shard].get_or_init(Box::default)[address]);
         }
         let (shard, page, index) = place(key)?;
-        let pages = &self.groups[shard / GROUP].get_or_init(|| blank(GROUP))[shard % GROUP];
-        pages[page]
-            .get_or_init(|| blank(FIRST_PAGE << page))
-            .get(index)
-    }
-
-    #[inline(never)]
-    pub fn add_overflow(&self, key: SpanKey) -> Arc<Slot> {
-        let mut overflow = lock(self.overflow(key));
-        let slot = overflow.spare.pop();
-        let slot = slot.unwrap_or_else(|| Arc::new(Slot::for_overflow()));
-        overflow.slots.insert(key, slot.clone());
-        slot
-    }
-
-    #[inline(never)]
-    pub fn remove_overflow(&self, key: SpanKey) {
-        let mut overflow = lock(self.overflow(key));
-        if let Some(slot) = overflow.slots.remove(&key)
-            && overflow.spare.len() < SPARE_SLOTS
-        {
-            overflow.spare.push(slot);
-        }
+        let make_group = || std::iter::repeat_with(Shard::default).take(GROUP).collect();
+        let pages = &self.groups[shard / GROUP].get_or_init(make_group)[shard % GROUP];
+        let make_page = || {
+            let len = FIRST_PAGE << page;
+            let add = |slots: usize| Some(slots + len).filter(|total| *total <= MAX_FAR_SLOTS);
+            // A page that is over the limit stays empty.
+            match self.far_slots.fetch_update(Relaxed, Relaxed, add) {
+                Ok(_) => std::iter::repeat_with(Slot::far).take(len).collect(),
+                Err(_) => Box::default(),
+            }
+        };
+        pages[page].get_or_init(make_page).get(index)
     }
 
     /// Visits every slot, free ones too.
@@ -151,10 +130,7 @@ impl Table {
         let shards = self.groups.iter().filter_map(OnceLock::get).flatten();
         let pages = shards.flatten().filter_map(OnceLock::get);
         pages.flatten().for_each(&mut visit);
-        for overflow in &self.overflow {
-            let slots: Vec<_> = lock(overflow).slots.values().cloned().collect();
-            slots.iter().for_each(|slot| visit(slot));
-        }
+        self.overflow.for_each(visit);
     }
 }
 

@@ -6,13 +6,16 @@
 //! cycle counter therefore has no time to drift, and need not agree between cores.
 
 mod anchor;
+mod wall;
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anchor::{Anchor, cycles};
+pub(crate) use wall::{Step, step_count, steps, wall_correction_ns};
+
+const STEP_CHECK_PERIOD_NS: u64 = 900_000;
 
 static EPOCH: OnceLock<(Instant, u64)> = OnceLock::new();
 
@@ -20,6 +23,8 @@ thread_local! {
     static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor::NONE) };
     /// The latest time that this thread was given.
     static FLOOR_NS: Cell<u64> = const { Cell::new(0) };
+    /// When this thread next looks for a step of the wall clock.
+    static STEP_CHECK_NS: Cell<u64> = const { Cell::new(0) };
 }
 
 /// The time, in nanoseconds since the Unix epoch. It never goes back on one thread, and threads
@@ -39,6 +44,10 @@ pub(crate) fn now_ns() -> u64 {
 #[cold]
 fn read_and_anchor() -> u64 {
     let (ns, anchor) = (at(Instant::now()), ANCHOR.get());
+    if ns >= STEP_CHECK_NS.get() {
+        STEP_CHECK_NS.set(ns + STEP_CHECK_PERIOD_NS);
+        wall::look_for_step(ns);
+    }
     if anchor.is_due(ns) {
         let (before, cycles, after) = (Instant::now(), cycles(), Instant::now());
         ANCHOR.set(anchor.renewed(at(before), cycles, at(after)));
@@ -69,30 +78,6 @@ fn wall_ns() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos)
 }
 
-/// What to add to a time from [`now_ns`] to get wall-clock time. It is zero until the machine is
-/// suspended or its clock is set, and it changes only in such steps.
-pub(crate) fn wall_correction_ns() -> i64 {
-    static CORRECTION: AtomicI64 = AtomicI64::new(0);
-    let before = at(Instant::now());
-    let wall = wall_ns();
-    let after = at(Instant::now());
-    let correction = corrected(CORRECTION.load(Ordering::Relaxed), before, wall, after);
-    CORRECTION.store(correction, Ordering::Relaxed);
-    correction
-}
-
-/// The correction that follows from a wall-clock reading between two monotonic ones.
-fn corrected(current: i64, before: u64, wall: u64, after: u64) -> i64 {
-    const STEP_NS: u64 = 20_000_000;
-    let measured = wall.wrapping_sub(before.midpoint(after)) as i64;
-    let precise = after.saturating_sub(before) < STEP_NS / 100;
-    if precise && measured.abs_diff(current) > STEP_NS {
-        measured
-    } else {
-        current
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -106,18 +91,5 @@ mod tests {
             assert!(before <= now + 20_000 && now <= after + 20_000);
             last = now;
         }
-    }
-
-    #[test]
-    fn only_a_step_of_the_wall_clock_moves_the_correction() {
-        let (t, hour) = (1_000_000_000_000_000, 3_600_000_000_000);
-        assert_eq!(corrected(0, t, t + 5_000_000, t), 0);
-        assert_eq!(corrected(0, t, t + hour, t), hour as i64);
-        assert_eq!(corrected(0, t, t - hour, t), -(hour as i64));
-        assert_eq!(
-            corrected(0, t, t + hour, t + hour),
-            0,
-            "an interrupted reading"
-        );
     }
 }
