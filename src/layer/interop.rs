@@ -26,6 +26,8 @@ pub(super) struct Interop {
     /// The versions of the API in which entered spans become current.
     activated: Vec<&'static dyn ContextBridge>,
     responders: Vec<Box<dyn Responder>>,
+    /// Whether spans leave the process. If not, no set-up can split or double a backend's traces.
+    pub exports: bool,
     /// How many more exits to examine for [`advice`].
     exits_left: AtomicU32,
     was_asked: AtomicBool,
@@ -58,6 +60,7 @@ impl Interop {
             gpu_only: options.gpu_only,
             is_alone: !options.gpu_only && activated.is_empty(),
             activated,
+            exports: true,
             responders: responders.collect(),
             exits_left: AtomicU32::new(if CONTEXTS.is_empty() {
                 0
@@ -101,7 +104,7 @@ impl Interop {
     pub fn examine(&self, handle: &Handle, span: &Id, callsite: Option<&Metadata<'_>>) {
         let count_down = |left: u32| left.checked_sub(1);
         let _ = self.exits_left.fetch_update(Relaxed, Relaxed, count_down);
-        if handle.is_suspended() {
+        if !self.exports || handle.is_suspended() {
             return;
         }
         let evidence = Evidence {

@@ -129,6 +129,13 @@ impl Drop for TenzrLayer {
 }
 
 impl Started {
+    /// Tells the layer whether OTLP or a user's exporter is among the sinks.
+    #[allow(dead_code)]
+    pub(crate) fn exporting(mut self, exports: bool) -> Self {
+        self.interop.exports = exports;
+        self
+    }
+
     /// The parent of a span opened inside one that has had a child before. It is found without a
     /// lock, and stays in registers.
     #[inline(always)]

@@ -5,7 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-#[cfg(any())]
+#[cfg(feature = "tracing-opentelemetry-0_33")]
 #[path = "."]
 mod v0_32 {
     use tenzr::otel_0_32 as otel;

@@ -175,6 +175,26 @@ fn the_span_in_a_context_is_tenzrs_own_until_that_closes() {
 }
 
 #[test]
+fn the_trait_works_while_the_current_context_is_borrowed() {
+    for baggage in ["", "plan=pro"] {
+        let spans = traced(|| {
+            let request = info_span!("request");
+            request
+                .set_parent(extract(&[("baggage", baggage)]))
+                .unwrap();
+            let request = request.entered();
+            get_active_span(|active| {
+                request.set_attribute("n", 1);
+                let context = request.context();
+                assert_eq!(context.span().span_context(), active.span_context());
+                assert_eq!(context.baggage().to_string(), baggage);
+            });
+        });
+        assert_eq!(spans[0].get("n"), 1);
+    }
+}
+
+#[test]
 fn attached_baggage_goes_to_new_spans_and_another_requests_does_not() {
     traced(|| {
         let item = |context: Context| context.baggage().get("plan").map(ToString::to_string);

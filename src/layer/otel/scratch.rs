@@ -19,10 +19,21 @@ static METADATA: Metadata<'static> = tracing_core::metadata! {
     kind: Kind::SPAN,
 };
 
-/// Opens a span with no fields, whose parent is whatever the subscriber takes for current.
-pub(super) fn open(subscriber: &impl Subscriber) -> Id {
+/// The parent of a scratch span.
+pub(super) enum Under<'a> {
+    Nothing,
+    Span(&'a Id),
+    CurrentContext,
+}
+
+/// Opens a span with no fields.
+pub(super) fn open(subscriber: &impl Subscriber, parent: Under<'_>) -> Id {
     let no_values = METADATA.fields().value_set(&[]);
-    subscriber.new_span(&Attributes::new(&METADATA, &no_values))
+    subscriber.new_span(&match parent {
+        Under::Nothing => Attributes::new_root(&METADATA, &no_values),
+        Under::Span(parent) => Attributes::child_of(parent.clone(), &METADATA, &no_values),
+        Under::CurrentContext => Attributes::new(&METADATA, &no_values),
+    })
 }
 
 /// A subscriber that lends out the same few spans again and again. It is never a dispatcher.

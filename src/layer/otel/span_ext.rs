@@ -29,9 +29,9 @@ use super::live_span::LiveSpan;
 use super::tracing_otel::{OpenTelemetryLayer, get_otel_context, layer};
 use crate::layer::advice::{self, Advice};
 use crate::layer::bridge::{Responder, SpanExtBridge};
-use crate::layer::otel::scratch::{self, Scratch};
+use crate::layer::otel::scratch::{self, Scratch, Under};
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
-use crate::record::{SpanContext, SpanId};
+use crate::record::{BaggageItem, SpanContext, SpanId};
 
 pub(crate) struct Version;
 
@@ -42,11 +42,16 @@ impl SpanExtBridge for Version {
             .with_threads(false)
             .with_target(false)
             .with_tracked_inactivity(false);
+        let filled = Scratch::new().with(filler);
+        let placeholder = scratch::open(&filled, Under::Nothing);
+        // Its first child starts it, and outside a call the tracer gives it the placeholder's ids.
+        scratch::open(&filled, Under::Span(&placeholder));
         Box::new(Facade {
             layer: OpenTelemetryLayer::new(Relay(handle.clone())),
             lookup: Lookup {
                 handle: handle.clone(),
-                filled: Scratch::new().with(filler),
+                filled,
+                placeholder,
             },
         })
     }
@@ -106,37 +111,57 @@ fn placeholder_parent() -> otel::SpanContext {
 struct Lookup {
     handle: Handle,
     filled: Layered<OpenTelemetryLayer<Scratch, Relay>, Scratch>,
+    /// A scratch span that stays open, and whose context is the [`placeholder_parent`].
+    placeholder: Id,
+}
+
+impl Lookup {
+    /// Opens the scratch span for a call about `key`.
+    fn open(&self, key: SpanKey) -> Id {
+        let spans = self.handle.spans();
+        let is_fixed = spans.is_fixed(key);
+        // `context` returns the parent's context with the span in it, so the baggage goes there.
+        let nearest = spans.read_nearest(key, |open| open.record.context());
+        let items = nearest.as_ref().map_or(&[][..], baggage_of);
+        let id = if items.is_empty() || !is_context_usable() {
+            scratch::open(&self.filled, Under::Span(&self.placeholder))
+        } else {
+            // Attaching is the last resort, because it panics inside `Context::map_current`.
+            let _attached = (!is_fixed || !is_current_baggage(items)).then(|| {
+                let parent = Context::new().with_remote_span_context(placeholder_parent());
+                let baggage = with_items(Baggage::new(), items);
+                parent.with_baggage(baggage).attach()
+            });
+            scratch::open(&self.filled, Under::CurrentContext)
+        };
+        if is_fixed {
+            // A link to the span starts it, and `set_parent` refuses a span that has started.
+            self.filled.record_follows_from(&self.placeholder, &id);
+        }
+        id
+    }
+}
+
+fn is_current_baggage(items: &[BaggageItem]) -> bool {
+    Context::map_current(|current| {
+        let baggage = current.baggage();
+        let is_there = |item: &BaggageItem| {
+            let value = baggage.get(&item.key);
+            value.is_some_and(|value| value.as_str() == item.value)
+        };
+        baggage.len() == items.len() && items.iter().all(is_there)
+    })
 }
 
 impl<'a> LookupSpan<'a> for Lookup {
     type Data = Call<'a>;
 
     fn span_data(&'a self, id: &Id) -> Option<Call<'a>> {
-        let (key, spans) = (id.into(), self.handle.spans());
         let scratch: &Scratch = self.filled.downcast_ref()?;
-        let is_over = false;
+        let (key, is_over) = (id.into(), false);
         let outer = TARGET.replace(Some(Target { key, is_over }));
-        let scratch_id = if is_context_usable() {
-            // `context` returns the parent's context with the span in it, so the baggage goes there.
-            let mut parent = Context::new().with_remote_span_context(placeholder_parent());
-            let nearest = spans.read_nearest(key, |open| open.record.context());
-            if let Some(items @ [_, ..]) = nearest.as_ref().map(baggage_of) {
-                parent = parent.with_baggage(with_items(Baggage::new(), items));
-            }
-            let _parent = parent.attach();
-            let scratch_id = scratch::open(&self.filled);
-            if spans.is_fixed(key) {
-                // Entering starts the span, and `set_parent` refuses one that has started.
-                self.filled.enter(&scratch_id);
-                self.filled.exit(&scratch_id);
-            }
-            scratch_id
-        } else {
-            // A span with no data makes the method do nothing.
-            scratch::open(scratch)
-        };
         Some(Call {
-            data: scratch.span_data(&scratch_id)?,
+            data: scratch.span_data(&self.open(key))?,
             lookup: self,
             scratch,
             key,
@@ -236,6 +261,7 @@ impl Tracer for Relay {
             context: otel::SpanContext::NONE,
         };
         let Some(Target { key, is_over }) = TARGET.get() else {
+            span.context = placeholder_parent();
             return span;
         };
         let spans = self.0.spans();
