@@ -231,17 +231,6 @@ where
         }
     }
 
-    // These two mute the exporter's threads for the whole subscriber.
-    #[inline]
-    fn enabled(&self, _: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        !crate::sys::thread::is_muted()
-    }
-
-    #[inline]
-    fn event_enabled(&self, _: &Event<'_>, _: Context<'_, S>) -> bool {
-        !crate::sys::thread::is_muted()
-    }
-
     fn register_callsite(&self, callsite: &'static Metadata<'static>) -> Interest {
         if let Some(started) = self.recording() {
             started.interop.note_callsite(callsite);

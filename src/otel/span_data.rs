@@ -16,7 +16,7 @@ use super::opentelemetry_sdk::{
 };
 use foldhash::HashMap;
 
-use crate::export::otlp::Resource;
+use crate::export::otlp::{Resource, SCOPE_NAME, SCOPE_VERSION};
 use crate::record::wire::{Fields, event, link, span, value as tags};
 use crate::record::{AttributesView, EventView, LinkView, TextList, ValueRef, keys};
 
@@ -146,8 +146,8 @@ pub(super) fn resource(resource: &Resource) -> opentelemetry_sdk::Resource {
 pub(super) fn spans(encoded: &[u8]) -> Vec<SpanData> {
     // One table for each exporting thread, so that no lock can be caught by a fork.
     thread_local!(static STRINGS: RefCell<Interned> = RefCell::default());
-    let scope = InstrumentationScope::builder("tenzr")
-        .with_version(env!("CARGO_PKG_VERSION"))
+    let scope = InstrumentationScope::builder(SCOPE_NAME)
+        .with_version(SCOPE_VERSION)
         .build();
     STRINGS.with_borrow_mut(|strings| {
         Fields(encoded)

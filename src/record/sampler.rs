@@ -67,7 +67,7 @@ impl Sampler {
         };
         SpanContext {
             trace_id,
-            flags: is_kept.into(),
+            flags: SpanContext::RANDOM | u8::from(is_kept),
             carried,
             ..SpanContext::NONE
         }

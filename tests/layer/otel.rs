@@ -1,5 +1,7 @@
 //! Beside the OpenTelemetry API and SDK.
 
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
+
 use opentelemetry::baggage::BaggageExt;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{TraceContextExt, Tracer, TracerProvider};
@@ -202,4 +204,48 @@ fn a_stuck_exporter_leaves_the_others_their_share_and_its_failed_flush_is_report
             .contains("queue full")
     );
     assert!(said.try_iter().last().unwrap().ends_with("disk full"));
+}
+
+/// Logs through the subscriber that it is given, as if that were the global one.
+#[derive(Debug)]
+struct Talkative(mpsc::Sender<()>, Arc<OnceLock<tracing::Dispatch>>);
+
+impl SpanExporter for Talkative {
+    async fn export(&self, _: Vec<SpanData>) -> OTelSdkResult {
+        tracing::dispatcher::with_default(self.1.get().unwrap(), || {
+            info_span!("export").in_scope(|| tracing::error!("the backend is down"));
+        });
+        self.0.send(()).unwrap();
+        Ok(())
+    }
+}
+
+#[test]
+fn other_layers_hear_what_an_exporter_logs_and_tenzr_makes_no_span_of_it() {
+    let collector = Collector::start();
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let (exported, exports) = mpsc::channel();
+    let global = Arc::default();
+    let builder = collector
+        .builder()
+        .span_exporter(Talkative(exported, Arc::clone(&global)));
+    let (layer, guard) = builder.build().unwrap();
+    let stack = tracing_subscriber::registry()
+        .with(layer)
+        .with(Hears(heard.clone()));
+    let dispatch = global.get_or_init(|| tracing::Dispatch::new(stack));
+    tracing::dispatcher::with_default(dispatch, || drop(info_span!("request")));
+    guard.flush().unwrap();
+    guard.shutdown().unwrap();
+    assert_eq!(exports.try_iter().count(), 1);
+    assert_eq!(*heard.lock().unwrap(), [tracing::Level::ERROR]);
+    assert_eq!(collector.spans().tree(), "request");
+}
+
+struct Hears(Arc<Mutex<Vec<tracing::Level>>>);
+
+impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Hears {
+    fn on_event(&self, event: &tracing::Event<'_>, _: tracing_subscriber::layer::Context<'_, S>) {
+        self.0.lock().unwrap().push(*event.metadata().level());
+    }
 }

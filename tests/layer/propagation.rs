@@ -273,3 +273,62 @@ fn links_lead_to_local_and_remote_spans() {
     assert!(TRACEPARENT.contains(&hex(&links[1].span_id)));
     assert_eq!(attributes(&links[1].attributes)["position"], 4);
 }
+
+#[test]
+fn a_new_trace_says_that_its_id_is_random() {
+    let spans = traced(|| {
+        let span = info_span!("root");
+        assert!(span.traceparent().unwrap().ends_with("-03"));
+        assert_eq!(span.tracestate(), None);
+    });
+    assert_eq!(spans[0].flags & 0xff, 3);
+}
+
+#[test]
+fn a_sampled_share_states_its_threshold_and_satisfies_both_rules() {
+    use opentelemetry_sdk::trace::{Sampler as SdkSampler, SamplingDecision, ShouldSample};
+    const TRACES: usize = 10_000;
+    let sdk_keeps = |ratio, id: [u8; 16]| {
+        let (id, kind) = (
+            opentelemetry::TraceId::from_bytes(id),
+            opentelemetry::trace::SpanKind::Internal,
+        );
+        let result =
+            SdkSampler::TraceIdRatioBased(ratio).should_sample(None, id, "", &kind, &[], &[]);
+        result.decision == SamplingDecision::RecordAndSample
+    };
+    // The first three thresholds are from the specification's table.
+    for (ratio, threshold) in [
+        (0.5, "8"),
+        (0.1, "e666"),
+        (0.01, "fd70a"),
+        (1.0 / 512.0, "ff8"),
+    ] {
+        let spans = crate::support::traced_with(
+            |builder| builder.sampler(tenzr::Sampler::ratio(ratio)),
+            || {
+                for _ in 0..TRACES {
+                    let root = info_span!("root").entered();
+                    let child = info_span!("child");
+                    let is_kept = child.traceparent().unwrap().ends_with("-03");
+                    assert_eq!(
+                        is_kept,
+                        sdk_keeps(ratio, root.trace_id().unwrap().to_bytes())
+                    );
+                    assert_eq!(is_kept, child.tracestate().is_some());
+                }
+            },
+        );
+        let (kept, expected) = (spans.len() as f64 / 2.0, ratio * TRACES as f64);
+        assert!(
+            (kept - expected).abs() < 6.0 * expected.sqrt(),
+            "{kept} at {ratio}"
+        );
+        for span in spans.iter() {
+            let (state, id) = (&span.trace_state, hex(&span.trace_id));
+            let (stated, randomness) = state.split_once(";rv:").unwrap_or((state, &id[18..]));
+            assert_eq!(stated, format!("ot=th:{threshold}"));
+            assert!(randomness >= threshold, "{state} in {id}");
+        }
+    }
+}
