@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 
+use super::union::Union;
 use crate::record::{SpanContext, TraceId};
 
 const MAX_TRACES: usize = 4_096;
@@ -43,18 +44,11 @@ impl Reserve {
     }
 }
 
-/// Scopes that were left out, and their time. Time inside another omitted scope counts once.
+/// Scopes that were left out, and the time that they cover. Where they overlap it counts once.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Omitted {
     pub count: u64,
     pub duration_ns: u64,
-}
-
-impl Omitted {
-    pub fn add(&mut self, other: Self) {
-        self.count += other.count;
-        self.duration_ns = self.duration_ns.saturating_add(other.duration_ns);
-    }
 }
 
 /// What a trace lost to the limits that no exported scope can carry.
@@ -73,6 +67,8 @@ struct Trace {
     exported: u64,
     touched_ns: u64,
     summary: Option<Summary>,
+    /// The time of the scopes in `summary`.
+    covered: Union,
     summaries_sent: u32,
 }
 
@@ -143,10 +139,12 @@ impl Budget {
         if more.limited && !trace.summary.as_ref().is_some_and(|it| it.limited) {
             self.waiting.push((trace_id, self.settled_ns));
         }
+        trace.covered.add(more.start_ns, more.end_ns);
         match &mut trace.summary {
             None => trace.summary = Some(more),
             Some(summary) => {
-                summary.omitted.add(more.omitted);
+                summary.omitted.count += more.omitted.count;
+                summary.omitted.duration_ns = trace.covered.total_ns();
                 summary.start_ns = summary.start_ns.min(more.start_ns);
                 summary.end_ns = summary.end_ns.max(more.end_ns);
                 summary.limited |= more.limited;
@@ -179,6 +177,7 @@ impl Budget {
         let trace = self.traces.get_mut(&trace_id)?;
         self.debt += 1.0;
         trace.summaries_sent += u32::from(!flushing);
+        trace.covered = Union::default();
         trace.summary.take()
     }
 }

@@ -14,6 +14,9 @@ const WANDER: f64 = 2e-17;
 /// History is thinned to the tightest pair of bounds in each such period.
 const BUCKET_NS: u64 = 1_000_000_000;
 const MAX_BUCKETS: usize = 120;
+/// The latest batches are kept whole: until the drift is known, a bucket's tightest pair may be the
+/// wrong one to keep.
+const MAX_RECENT: usize = 16;
 /// The driver's readings that are kept. The pause between them grows by a step with each, so that
 /// the first ones find the drift quickly.
 const MAX_READINGS: usize = 32;
@@ -58,6 +61,15 @@ impl Fit {
         i128::from(self.origin.host_ns) + elapsed + i128::from(rounded)
     }
 
+    /// The same fit, `shift_ns` earlier, and so further from the latest line that the bounds allow.
+    pub fn earlier_by(self, shift_ns: u64) -> Self {
+        Self {
+            offset_ns: self.offset_ns - shift_ns as f64,
+            uncertainty_ns: self.uncertainty_ns + shift_ns,
+            ..self
+        }
+    }
+
     /// The uncertainty that a fit made at `host_ns` will have, if its own bounds are loose.
     pub fn forecast_ns(&self, host_ns: u64) -> u64 {
         let age = host_ns.abs_diff(self.origin.host_ns) as f64;
@@ -89,6 +101,7 @@ impl Bucket {
 #[derive(Debug, Default)]
 pub(crate) struct Calibration {
     history: VecDeque<Bucket>,
+    recent: VecDeque<Bucket>,
     /// The driver's readings of the counter, each as the pair of bounds around it.
     readings: VecDeque<Bucket>,
     fit: Option<Fit>,
@@ -100,6 +113,10 @@ impl Calibration {
         self.fit
     }
 
+    pub fn replace_fit(&mut self, fit: Fit) {
+        self.fit = Some(fit);
+    }
+
     /// Takes in the tightest bounds of one batch of work, and returns a fit that honours them.
     ///
     /// The newest bounds always win. History that contradicts them is forgotten, which is all the
@@ -107,6 +124,14 @@ impl Calibration {
     pub fn observe(&mut self, not_before: Bound, not_after: Bound) -> Fit {
         let (fit, drift) = self.solve(not_before, not_after);
         self.remember(not_before, not_after, drift);
+        if self.recent.len() == MAX_RECENT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(Bucket {
+            opened_ns: not_before.host_ns,
+            not_before,
+            not_after,
+        });
         fit
     }
 
@@ -159,7 +184,7 @@ impl Calibration {
             let age = bound.host_ns.abs_diff(origin.host_ns) as f64;
             lines.keep(side, lead - side * 0.5 * WANDER * age * age, elapsed)
         };
-        for bounds in [&mut self.readings, &mut self.history] {
+        for bounds in [&mut self.readings, &mut self.recent, &mut self.history] {
             let contradicts =
                 |old: &Bucket| !(agrees(old.not_before, 1.0) && agrees(old.not_after, -1.0));
             if let Some(index) = bounds.iter().rposition(contradicts) {

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::config::Settings;
 use super::counter::ClockReading;
+use super::metrics::{Metrics, Totals};
 use super::placement::{DeviceClock, Storage};
 use super::selection::Selector;
 use super::spans::{Conditions, Judged, Writer};
 use super::{DeviceInfo, GpuStats, Loss, Scope, Timing};
-use crate::pipeline::{Handle, MetricSource, Source};
-use crate::record::keys::gpu as keys;
-use crate::record::{Attributes, Metric, MetricKind, Named, Note, Point, Reading, SpanContext};
+use crate::pipeline::{Handle, Source};
+use crate::record::{Named, Note, SpanContext};
 use crate::sys::clock::now_ns;
 use crate::sys::process::Birthplace;
 use crate::sys::sync::lock;
@@ -30,6 +30,7 @@ struct State {
 struct Pipelines {
     latest: Option<Handle>,
     joined: Vec<u64>,
+    metrics: Vec<Arc<Metrics>>,
     topics: Vec<&'static str>,
     reported_lost: u64,
 }
@@ -45,7 +46,6 @@ struct Siblings {
 pub(crate) struct Engine {
     device: DeviceInfo,
     source: Weak<dyn Source>,
-    started_ns: u64,
     birthplace: Birthplace,
     capture: AtomicBool,
     /// Some work was passed over, because its trace was not sampled.
@@ -65,7 +65,6 @@ impl Engine {
         Arc::new(Self {
             device,
             source,
-            started_ns: now_ns(),
             birthplace: Birthplace::here(),
             capture: AtomicBool::new(settings.capture),
             met_unsampled: AtomicBool::new(false),
@@ -127,7 +126,7 @@ impl Engine {
         if !pipelines.joined.contains(&handle.id()) {
             pipelines.joined.push(handle.id());
             handle.add_source(self.source.clone());
-            handle.add_metrics(Arc::<Self>::clone(self));
+            (pipelines.metrics).extend(Metrics::join(handle, &self.device, self));
             handle.note(Note::Name(
                 Named::Device(self.device.ordinal),
                 self.device.name.clone(),
@@ -288,6 +287,7 @@ impl Engine {
     /// Ends the front end's life. If it measured nothing, and neither has any other beside this
     /// layer, it says why. It is silent where the program asked for nothing to be measured.
     pub fn retire(&self, advice_when_unused: Option<&str>) {
+        self.leave_metrics();
         self.device.end_life();
         let counts = lock(&self.state).selector.counts.clone();
         let pipelines = lock(&self.pipelines);
@@ -361,6 +361,20 @@ impl Engine {
             .map_or(0, |state| state.selector.counts.exported)
     }
 
+    pub(super) fn add_to(&self, totals: &mut Totals) {
+        let selector = &lock(&self.state).selector;
+        let counts = &selector.counts;
+        totals.add_outcomes([counts.exported, counts.omitted, counts.invalid, counts.lost]);
+        for (kind, label, durations) in selector.table.iter() {
+            totals.add_durations(kind, label, &durations.buckets);
+        }
+    }
+
+    fn leave_metrics(&self) {
+        let joined = std::mem::take(&mut lock(&self.pipelines).metrics);
+        joined.iter().for_each(|metrics| metrics.leave(self));
+    }
+
     pub fn stats(&self) -> GpuStats {
         let Some(state) = self.state() else {
             return GpuStats::default();
@@ -375,58 +389,10 @@ impl Engine {
     }
 }
 
-impl MetricSource for Engine {
-    fn collect(&self, metrics: &mut Vec<Metric>) {
-        let time_ns = now_ns();
-        let point = |labels: &[(&str, &str)], reading| {
-            let mut attributes = Attributes::default();
-            self.device.describe(&mut attributes);
-            labels
-                .iter()
-                .for_each(|(key, value)| attributes.set(key, *value));
-            Point {
-                attributes,
-                start_ns: self.started_ns,
-                time_ns,
-                reading,
-            }
-        };
-        let state = lock(&self.state);
-        let GpuStats {
-            measured,
-            exported,
-            omitted,
-            invalid,
-            lost,
-            ..
-        } = state.selector.counts;
-        if measured == 0 {
-            return;
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if !self.birthplace.is_inherited() {
+            self.leave_metrics();
         }
-        let durations = state.selector.table.iter().map(|(kind, label, durations)| {
-            let labels = [(keys::KERNEL, label), (keys::KIND, kind.name())];
-            point(&labels, Reading::Histogram(durations.histogram()))
-        });
-        metrics.push(Metric {
-            name: "gpu.kernel.duration",
-            unit: "s",
-            description: "The duration of every measured GPU scope, exported or not.",
-            kind: MetricKind::Histogram,
-            points: durations.collect(),
-        });
-        let outcomes = [
-            ("exported", exported),
-            ("omitted", omitted),
-            ("invalid", invalid),
-            ("lost", lost),
-        ];
-        let count = |(name, n)| point(&[(keys::OUTCOME, name)], Reading::Number(n as f64));
-        metrics.push(Metric {
-            name: "gpu.scopes",
-            unit: "{scope}",
-            description: "What became of the measured GPU scopes.",
-            kind: MetricKind::Counter,
-            points: outcomes.map(count).into(),
-        });
     }
 }

@@ -22,12 +22,14 @@ mod counter;
 mod device;
 mod engine;
 mod loss;
+mod metrics;
 mod placement;
 mod query_sets;
 mod scope;
 mod selection;
 mod spans;
 mod stats;
+mod union;
 
 pub(crate) use collector::{Backend, Collector, CollectorGuard, Round};
 pub(crate) use config::GpuTracerConfig;

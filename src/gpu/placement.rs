@@ -10,6 +10,10 @@ use super::scope::{Fault, Interval, Scope, Source, Timing, Window};
 const OUTLIER_NS: u64 = 1_000_000;
 /// A common factor of the ticks above this is a coincidence: no real timer is so coarse.
 const MAX_RESOLUTION_NS: u64 = 1_000_000;
+/// With an uncertainty above this, a submit says more about when work began than the fit does.
+const LOOSE_NS: u64 = 250_000;
+/// About how long after its submit an idle device begins work.
+const LAUNCH_NS: u64 = 50_000;
 /// When this many batches in a row contradict the driver's readings, the readings are wrong.
 const MAX_DISPUTES: u32 = 8;
 
@@ -70,6 +74,8 @@ pub(crate) struct DeviceClock {
     /// The greatest common divisor of all ticks so far: the step in which the counter moves.
     step_ticks: u64,
     resolution_ns: u64,
+    /// Where the work that was placed last ended, in device time.
+    last_end_ns: Option<i128>,
     readings: Vec<Reading>,
 }
 
@@ -130,6 +136,8 @@ impl DeviceClock {
         // The true ticks of a refused scope may yet reach the storage, and pass for the next use's.
         storage.spoiled |= self.readings.len() < offered;
         let Some(fit) = self.calibrate() else { return };
+        let fit = self.lean_towards_submit(fit, scopes);
+        self.last_end_ns = self.readings.iter().map(|r| r.end_ns).max();
 
         // The fit honours the tightest bounds up to the clock's resolution. Moving the batch as a
         // whole takes up the rest without changing a duration.
@@ -232,6 +240,36 @@ impl DeviceClock {
             }
             fits
         });
+    }
+
+    /// A completion that is seen late leaves a wide range, whose middle is far too late for work
+    /// that found the device idle. Such work is put just after its submit, if the bounds allow it.
+    fn lean_towards_submit(&mut self, fit: Fit, scopes: &[Scope]) -> Fit {
+        let half_width = i128::from(fit.uncertainty_ns);
+        if fit.uncertainty_ns <= LOOSE_NS {
+            return fit;
+        }
+        let Some(first) = self.readings.iter().min_by_key(|r| r.start_ns) else {
+            return fit;
+        };
+        let was_idle =
+            (self.last_end_ns).is_none_or(|end_ns| first.start_ns - end_ns >= half_width);
+        let mut outwards = std::iter::successors(scopes.get(first.index), |scope| {
+            scopes.get(scope.enclosing?)
+        })
+        .take(scopes.len());
+        let submitted_ns = outwards.find_map(|scope| scope.submitted_ns);
+        let Some(submitted_ns) = submitted_ns.filter(|_| was_idle) else {
+            return fit;
+        };
+        let shift = fit.host_ns(first.start_ns) - i128::from(submitted_ns + LAUNCH_NS);
+        // If the bounds put it well after its submit, it waited behind work that was not timed.
+        if shift <= 0 || shift > half_width + i128::from(LOOSE_NS) {
+            return fit;
+        }
+        let fit = fit.earlier_by(shift.min(half_width) as u64);
+        self.calibration.replace_fit(fit);
+        fit
     }
 
     fn calibrate(&mut self) -> Option<Fit> {

@@ -61,6 +61,11 @@ impl SetLimit {
         }
     }
 
+    /// Whether sets that were made without asking have taken a shared allowance past its limit.
+    pub fn is_overdrawn(&self) -> bool {
+        (self.shared).is_some_and(|shared| shared.load(Relaxed) > self.max)
+    }
+
     /// Whether an idle set may be kept for later. No front end can free another's, so half of a
     /// shared allowance is left to sets that are in use.
     pub fn may_keep_idle(&self) -> bool {

@@ -44,6 +44,8 @@ pub(super) struct Selector {
     /// One for each scope of the latest batch.
     pub verdicts: Vec<Verdict>,
     candidates: Vec<(Reserve, u64, usize)>,
+    /// The carrier, start and end of each omitted scope that an exported one carries.
+    carried: Vec<(usize, u64, u64)>,
 }
 
 impl Selector {
@@ -55,6 +57,7 @@ impl Selector {
             counts: GpuStats::default(),
             verdicts: Vec::new(),
             candidates: Vec::new(),
+            carried: Vec::new(),
         }
     }
 
@@ -192,6 +195,8 @@ impl Selector {
     }
 
     fn sum_omitted(&mut self, scopes: &[Scope]) {
+        self.carried.clear();
+        let mut summaries = Vec::new();
         for index in (0..self.verdicts.len()).rev() {
             let verdict = self.verdicts[index];
             let Some(interval) = verdict.interval else {
@@ -207,16 +212,35 @@ impl Selector {
                 duration_ns: interval.duration_ns(),
             };
             if let Some(carrier) = verdict.carrier {
-                self.verdicts[carrier].omitted.add(omitted);
-                self.verdicts[carrier].limited |= verdict.limited;
+                let above = &mut self.verdicts[carrier];
+                above.omitted.count += omitted.count;
+                above.limited |= verdict.limited;
+                if let Some(outer) = above.interval.filter(|_| above.export) {
+                    let start_ns = interval.start_ns.max(outer.start_ns);
+                    let end_ns = interval.end_ns.min(outer.end_ns);
+                    self.carried.push((carrier, start_ns, end_ns));
+                }
             } else if let Some(context) = verdict.root.and_then(|at| scopes[at].context.clone()) {
-                self.budget.summarize(Summary {
+                summaries.push(Summary {
                     context,
                     omitted,
                     start_ns: interval.start_ns,
                     end_ns: interval.end_ns,
                     limited: verdict.limited,
                 });
+            }
+        }
+        summaries.sort_unstable_by_key(|summary| summary.start_ns);
+        for summary in summaries {
+            self.budget.summarize(summary);
+        }
+        self.carried.sort_unstable();
+        for siblings in self.carried.chunk_by(|a, b| a.0 == b.0) {
+            let mut covered_until_ns = 0;
+            for &(carrier, start_ns, end_ns) in siblings {
+                let new_ns = end_ns.saturating_sub(start_ns.max(covered_until_ns));
+                self.verdicts[carrier].omitted.duration_ns += new_ns;
+                covered_until_ns = covered_until_ns.max(end_ns);
             }
         }
     }

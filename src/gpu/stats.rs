@@ -10,9 +10,9 @@ use crate::record::Histogram;
 use crate::sys::text::truncated;
 
 /// Labels of each kind that get statistics of their own.
-const MAX_LABELS: usize = 1_000;
+pub(super) const MAX_LABELS: usize = 1_000;
 const MAX_LABEL_CHARS: usize = 1_024;
-const OTHER_LABELS: &str = "(other)";
+pub(super) const OTHER_LABELS: &str = "(other)";
 const RECENT_SLOTS: usize = 8_192;
 const RECENT_HALF_LIFE_NS: u64 = 10_000_000_000;
 /// The buckets of the exported histogram: 1, 2 and 5 in each decade from 1 µs to 50 s.
@@ -99,13 +99,63 @@ pub(super) struct Comparison {
     pub slot: usize,
 }
 
-#[derive(Debug)]
-pub(super) struct Durations {
+/// What the exported histogram holds of some durations.
+#[derive(Clone, Debug)]
+pub(super) struct Buckets {
     count: u64,
     total_ns: u64,
     min_ns: u64,
     max_ns: u64,
-    buckets: [u64; BOUNDS_NS.len() + 1],
+    counts: [u64; BOUNDS_NS.len() + 1],
+}
+
+impl Default for Buckets {
+    fn default() -> Self {
+        Self {
+            count: 0,
+            total_ns: 0,
+            min_ns: u64::MAX,
+            max_ns: 0,
+            counts: Default::default(),
+        }
+    }
+}
+
+impl Buckets {
+    fn record(&mut self, duration_ns: u64) {
+        self.count += 1;
+        self.total_ns = self.total_ns.saturating_add(duration_ns);
+        self.min_ns = self.min_ns.min(duration_ns);
+        self.max_ns = self.max_ns.max(duration_ns);
+        self.counts[BOUNDS_NS.partition_point(|&bound| bound < duration_ns)] += 1;
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+        self.min_ns = self.min_ns.min(other.min_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+        for (count, more) in self.counts.iter_mut().zip(other.counts) {
+            *count += more;
+        }
+    }
+
+    /// In seconds, as OpenTelemetry has durations.
+    pub fn histogram(&self) -> Histogram {
+        let seconds = |ns: u64| ns as f64 / 1e9;
+        Histogram {
+            bounds: BOUNDS_NS.map(seconds).into(),
+            counts: self.counts.into(),
+            sum: seconds(self.total_ns),
+            min: Some(seconds(self.min_ns)),
+            max: Some(seconds(self.max_ns)),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Durations {
+    pub buckets: Buckets,
     quantiles: Option<hdrhistogram::Histogram<u64>>,
     /// Finding the median takes microseconds, so it is done again only at `refresh_at` durations.
     median_ns: u64,
@@ -116,11 +166,7 @@ pub(super) struct Durations {
 impl Durations {
     fn new(slot: usize) -> Self {
         Self {
-            count: 0,
-            total_ns: 0,
-            min_ns: u64::MAX,
-            max_ns: 0,
-            buckets: Default::default(),
+            buckets: Buckets::default(),
             // Two significant figures make buckets at most 0.8% wide.
             quantiles: hdrhistogram::Histogram::new(2).ok(),
             median_ns: 0,
@@ -132,22 +178,19 @@ impl Durations {
     fn record(&mut self, duration_ns: u64) -> Comparison {
         let comparison = Comparison {
             slowdown: (self.median_ns != 0).then(|| duration_ns as f64 / self.median_ns as f64),
-            history: self.count,
+            history: self.buckets.count,
             slot: self.slot,
         };
-        self.count += 1;
-        self.total_ns = self.total_ns.saturating_add(duration_ns);
-        self.min_ns = self.min_ns.min(duration_ns);
-        self.max_ns = self.max_ns.max(duration_ns);
-        self.buckets[BOUNDS_NS.partition_point(|&bound| bound < duration_ns)] += 1;
+        self.buckets.record(duration_ns);
+        let count = self.buckets.count;
         if let Some(quantiles) = &mut self.quantiles
             && quantiles.record(duration_ns).is_err()
         {
             quantiles.saturating_record(duration_ns);
         }
-        if self.count >= self.refresh_at {
+        if count >= self.refresh_at {
             self.median_ns = self.quantile_ns(0.5);
-            self.refresh_at = self.count + (self.count / 8).min(1_024);
+            self.refresh_at = count + (count / 8).min(1_024);
         }
         comparison
     }
@@ -157,19 +200,7 @@ impl Durations {
             all.median_equivalent(all.value_at_quantile(quantile))
         };
         let estimate = self.quantiles.as_ref().map_or(0, middle);
-        estimate.max(self.min_ns).min(self.max_ns)
-    }
-
-    /// In seconds, as OpenTelemetry has durations.
-    pub fn histogram(&self) -> Histogram {
-        let seconds = |ns: u64| ns as f64 / 1e9;
-        Histogram {
-            bounds: BOUNDS_NS.map(seconds).into(),
-            counts: self.buckets.into(),
-            sum: seconds(self.total_ns),
-            min: Some(seconds(self.min_ns)),
-            max: Some(seconds(self.max_ns)),
-        }
+        estimate.max(self.buckets.min_ns).min(self.buckets.max_ns)
     }
 }
 
@@ -239,9 +270,9 @@ impl Table {
             .map(|(kind, label, durations)| KernelStats {
                 label: label.to_owned(),
                 kind,
-                count: durations.count,
-                total: Duration::from_nanos(durations.total_ns),
-                max: Duration::from_nanos(durations.max_ns),
+                count: durations.buckets.count,
+                total: Duration::from_nanos(durations.buckets.total_ns),
+                max: Duration::from_nanos(durations.buckets.max_ns),
                 p50: Duration::from_nanos(durations.quantile_ns(0.5)),
                 p99: Duration::from_nanos(durations.quantile_ns(0.99)),
             })

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
+use super::GpuTracer;
 use super::open::{Label, Open};
 use super::recording::{Purpose, Recording};
 use super::scope::{Parts, Scope, encoder_methods, scope_methods};
-use super::{GpuTracer, probe};
 
 /// A [`wgpu::CommandEncoder`], which it dereferences to, and the root scope of all that is encoded
 /// on it. Give it to [`GpuTracer::submit`], or [`finish`](Self::finish) it and submit it yourself.
@@ -58,7 +58,7 @@ impl Encoder {
         let (commands, traced) = self.close();
         if let Some((mut recording, tracer)) = traced {
             recording.stamp_unsubmitted(false);
-            tracer.collector().hand_in(recording);
+            tracer.collector().hand_in_recording(recording);
             tracer.wake();
         }
         commands
@@ -74,10 +74,9 @@ impl Encoder {
             return (encoder.finish(), None);
         };
         open.close(&recording, &mut encoder);
-        recording.resolve(&mut encoder);
-        let commands = encoder.finish();
-        probe::if_due(tracer.collector());
-        (commands, Some((recording, tracer)))
+        recording.close_with(&mut encoder);
+        tracer.collector().resolve_late_on(&mut encoder);
+        (encoder.finish(), Some((recording, tracer)))
     }
 }
 

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::Duration;
 
+use super::collector::waits::{self, Wait};
 use super::{GpuTracer, Label};
 use crate::gpu::{Direction, Loss, Scope, ScopeKind, Timing, Work};
 use crate::sys::clock::now_ns;
@@ -23,7 +24,7 @@ impl GpuTracer {
         data: &[u8],
     ) {
         let work = Work::transfer(Direction::CpuToGpu, data.len() as u64);
-        let queue = &self.collector().link.queue;
+        let queue = self.queue();
         self.on_host(label, work, || queue.write_buffer(buffer, offset, data));
     }
 
@@ -66,7 +67,10 @@ impl GpuTracer {
         buffer.map_async(wgpu::MapMode::Read, .., move |result| {
             drop(sender.send(result))
         });
-        self.collector().link.poll();
+        let called_ns = now_ns();
+        if self.collector().link.poll() {
+            self.note_wait(None, Some(called_ns));
+        }
         let mapped = match mapping.try_recv() {
             Err(TryRecvError::Empty) => self.on_host(name, sync(), || {
                 loop {
@@ -93,6 +97,7 @@ impl GpuTracer {
     }
 
     fn block_on(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        let (index, called_ns) = (submission_index.as_ref().map(waits::number), now_ns());
         let wait = wgpu::PollType::Wait {
             submission_index,
             timeout: None,
@@ -100,7 +105,11 @@ impl GpuTracer {
         let link = &self.collector().link;
         let cause = loop {
             match catch_unwind(AssertUnwindSafe(|| link.device.poll(wait.clone()))) {
-                Ok(Ok(_)) => return Ok(()),
+                Ok(Ok(status)) => {
+                    let covers_all = index.is_none() || status.is_queue_empty();
+                    self.note_wait(index.flatten(), covers_all.then_some(called_ns));
+                    return Ok(());
+                }
                 // GL gives up after two seconds even with no timeout.
                 Ok(Err(wgpu::PollError::Timeout)) => {}
                 Ok(Err(error)) => break error.to_string(),
@@ -111,6 +120,18 @@ impl GpuTracer {
         };
         let message = format!("cannot wait for the GPU: {cause}");
         Err(Error::new(ErrorKind::Device, message))
+    }
+
+    fn note_wait(&self, index: Option<u64>, all_before_ns: Option<u64>) {
+        let collector = self.collector();
+        if collector.outstanding() != 0 && !collector.is_inherited() {
+            collector.note_activity();
+            collector.waits.add(Wait {
+                index,
+                all_before_ns,
+                returned_ns: now_ns(),
+            });
+        }
     }
 
     fn on_host<T>(&self, label: impl Label, work: Work, call: impl FnOnce() -> T) -> T {

@@ -1,42 +1,74 @@
 //! The device and queue, used so that nothing that goes wrong in tenzr's own calls reaches the
 //! program.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
-use wgpu::ErrorFilter;
+use wgpu::{ErrorFilter, ErrorScopeGuard, MapMode};
 use wgpu_profiler::GpuProfiler;
+
+use crate::sys::sync::lock;
 
 #[derive(Debug)]
 pub(super) struct Link {
     pub device: wgpu::Device,
-    pub queue: wgpu::Queue,
+    pub api: wgpu::Backend,
+    pub period_ns: f64,
+    /// `None` once the front end has been dropped.
+    queue: Mutex<Option<wgpu::Queue>>,
     /// Stays mapped for life. wgpu unmaps it when the device is lost, which tells us so without
     /// taking the program's one device-lost callback.
     canary: wgpu::Buffer,
     refusal_is_quiet: bool,
     lost: AtomicBool,
+    /// A buffer that no work uses, so that the next poll or submit of anyone's maps it.
+    listener: OnceLock<(wgpu::Buffer, Arc<AtomicU8>)>,
+    turnstile: OnceLock<wgpu::Buffer>,
 }
+
+// The states of the listener.
+const UNMAPPED: u8 = 0;
+const LISTENING: u8 = 1;
+const MAPPED: u8 = 2;
 
 impl Link {
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
-        let mut link = Self {
+        let canary = small_buffer(device, true);
+        Self {
             device: device.clone(),
-            queue: queue.clone(),
-            canary: mapped_buffer(device),
-            refusal_is_quiet: false,
+            api: device.adapter_info().backend,
+            period_ns: queue.get_timestamp_period().into(),
+            queue: Mutex::new(Some(queue.clone())),
+            refusal_is_quiet: refusal_is_quiet(device, &canary),
+            canary,
             lost: AtomicBool::new(false),
-        };
-        let refused = Arc::new(AtomicBool::new(false));
-        let errors = device.push_error_scope(ErrorFilter::Validation);
-        link.canary.map_async(wgpu::MapMode::Write, .., {
-            let refused = Arc::clone(&refused);
-            move |_| refused.store(true, Ordering::Relaxed)
-        });
-        link.refusal_is_quiet =
-            pollster::block_on(errors.pop()).is_none() && refused.load(Ordering::Relaxed);
-        link
+            listener: OnceLock::new(),
+            turnstile: OnceLock::new(),
+        }
+    }
+
+    pub fn is_metal(&self) -> bool {
+        self.api == wgpu::Backend::Metal
+    }
+
+    pub fn queue(&self) -> Option<wgpu::Queue> {
+        lock(&self.queue).clone()
+    }
+
+    /// Leaves the queue to the program. Dropping it then waits for the device and delivers the
+    /// last results, as it does without tenzr.
+    pub fn release_queue(&self) {
+        let queue = lock(&self.queue).take();
+        drop(queue);
+    }
+
+    /// An encoder for tenzr's own commands. A traced instance knows it by its label.
+    pub fn encoder(&self) -> wgpu::CommandEncoder {
+        let label = Some("tenzr timestamps");
+        (self.device).create_command_encoder(&wgpu::CommandEncoderDescriptor { label })
     }
 
     /// A buffer that wgpu refuses to map, at once and with no error. Asking to map it on submit
@@ -48,12 +80,12 @@ impl Link {
     /// Runs calls on tenzr's own resources. Their errors stay out of the program's error handler,
     /// and their panics out of its threads: both wgpu and wgpu-profiler panic on a lost device.
     pub fn contain<T>(&self, calls: impl FnOnce() -> T) -> Option<T> {
-        let _validation = self.device.push_error_scope(ErrorFilter::Validation);
-        let _memory = self.device.push_error_scope(ErrorFilter::OutOfMemory);
+        let _errors = catch_errors(&self.device);
         catch_unwind(AssertUnwindSafe(calls)).ok()
     }
 
     /// Lets wgpu run the callbacks that are due, without waiting. True if the queue is empty.
+    /// The panic of one of the program's callbacks goes on to the caller.
     pub fn poll(&self) -> bool {
         if self.known_lost() {
             return false;
@@ -62,10 +94,59 @@ impl Link {
         let poll = || self.device.poll(wgpu::PollType::Poll);
         match catch_unwind(AssertUnwindSafe(poll)) {
             Ok(status) => status.is_ok_and(|status| status.is_queue_empty()),
-            Err(_) => {
-                self.check_alive();
-                false
+            Err(panic) if self.check_alive() => resume_unwind(panic),
+            Err(_) => false,
+        }
+    }
+
+    /// Whether anyone has polled or submitted since the last call. It does neither itself.
+    pub fn was_polled(&self) -> bool {
+        let listen = || {
+            let make = || (small_buffer(&self.device, false), Arc::default());
+            let (buffer, state) = self.listener.get_or_init(make);
+            let before = state.swap(LISTENING, Ordering::AcqRel);
+            if before == MAPPED {
+                buffer.unmap();
             }
+            if before != LISTENING {
+                let state = Arc::clone(state);
+                buffer.map_async(MapMode::Write, .., move |result| {
+                    state.store(result.map_or(UNMAPPED, |()| MAPPED), Ordering::Release);
+                });
+            }
+            before == MAPPED
+        };
+        !self.known_lost() && self.contain(listen).unwrap_or(false)
+    }
+
+    /// Waits until no submit is under way, and returns false if that took long.
+    ///
+    /// A GL submit can hold the context for as long as the work takes, and wgpu panics after six
+    /// seconds of waiting for it. A request to map waits for the submit with no such limit.
+    pub fn sit_out_submit(&self) -> bool {
+        const LONG: Duration = Duration::from_millis(20);
+        let Some(turnstile) = self.turnstile.get() else {
+            return true;
+        };
+        let started = Instant::now();
+        self.contain(|| {
+            let refused = Arc::new(AtomicBool::new(false));
+            let answer = Arc::clone(&refused);
+            turnstile.map_async(MapMode::Write, .., move |result| {
+                answer.store(result.is_err(), Ordering::Relaxed);
+            });
+            if !refused.load(Ordering::Relaxed) {
+                turnstile.unmap();
+            }
+        });
+        started.elapsed() < LONG
+    }
+
+    /// Makes what [`sit_out_submit`](Self::sit_out_submit) needs, on a thread of the program's.
+    pub fn prepare_for_background(&self) {
+        if self.api == wgpu::Backend::Gl {
+            self.turnstile
+                .get_or_init(|| small_buffer(&self.device, false));
         }
     }
 
@@ -97,7 +178,7 @@ impl Link {
 
     /// Whether new resources can still be made. It costs a buffer, but notices a loss sooner.
     pub fn check_alive(&self) -> bool {
-        !self.known_lost() && self.check(&mapped_buffer(&self.device))
+        !self.known_lost() && self.check(&small_buffer(&self.device, true))
     }
 
     fn check(&self, mapped: &wgpu::Buffer) -> bool {
@@ -108,13 +189,52 @@ impl Link {
     }
 }
 
-fn mapped_buffer(device: &wgpu::Device) -> wgpu::Buffer {
-    let _memory = device.push_error_scope(ErrorFilter::OutOfMemory);
-    let _validation = device.push_error_scope(ErrorFilter::Validation);
+/// This is a fact about wgpu, so one yes holds for every device.
+fn refusal_is_quiet(device: &wgpu::Device, mapped: &wgpu::Buffer) -> bool {
+    static IS_QUIET: AtomicBool = AtomicBool::new(false);
+    if IS_QUIET.load(Ordering::Relaxed) {
+        return true;
+    }
+    let refused = Arc::new(AtomicBool::new(false));
+    let errors = device.push_error_scope(ErrorFilter::Validation);
+    mapped.map_async(MapMode::Write, .., {
+        let refused = Arc::clone(&refused);
+        move |_| refused.store(true, Ordering::Relaxed)
+    });
+    let is_quiet = pollster::block_on(errors.pop()).is_none() && refused.load(Ordering::Relaxed);
+    IS_QUIET.fetch_or(is_quiet, Ordering::Relaxed);
+    is_quiet
+}
+
+/// Error scopes for tenzr's own calls, in the order in which they have to be dropped.
+///
+/// A device keeps an entry for ever for each thread that has used one. So once many threads have
+/// come by, a new thread gets scopes only when it has proved to be long-lived. The errors that they
+/// catch come from a device that is out of memory, which the program is about to hear of anyway.
+fn catch_errors(device: &wgpu::Device) -> Option<[ErrorScopeGuard; 2]> {
+    const FIRST_THREADS: u32 = 256;
+    const LONG_LIVED_CALLS: u32 = 256;
+    static THREADS: AtomicU32 = AtomicU32::new(0);
+    thread_local!(static CALLS: Cell<u32> = const { Cell::new(0) });
+
+    let one_more = |threads| (threads < FIRST_THREADS).then_some(threads + 1);
+    let is_early = || THREADS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
+    CALLS.set(match CALLS.get() {
+        0 if is_early().is_ok() => LONG_LIVED_CALLS,
+        calls => calls.saturating_add(1),
+    });
+    (CALLS.get() >= LONG_LIVED_CALLS).then(|| {
+        let outer = device.push_error_scope(ErrorFilter::Validation);
+        [device.push_error_scope(ErrorFilter::OutOfMemory), outer]
+    })
+}
+
+fn small_buffer(device: &wgpu::Device, mapped_at_creation: bool) -> wgpu::Buffer {
+    let _errors = catch_errors(device);
     device.create_buffer(&wgpu::BufferDescriptor {
         label: Some("tenzr"),
         size: wgpu::MAP_ALIGNMENT,
         usage: wgpu::BufferUsages::MAP_WRITE | wgpu::BufferUsages::COPY_SRC,
-        mapped_at_creation: true,
+        mapped_at_creation,
     })
 }

@@ -10,20 +10,20 @@ use wgpu_profiler::{
     SettingsError,
 };
 
+use super::GpuTracer;
 use super::open::{Label, Open, root_note};
-use super::recording::{Bare, OURS, Purpose, Recording};
+use super::recording::{Bare, MUTED, OURS, Purpose, Recording};
 use super::scope::{Held, Scope};
 use super::watch::Recorder;
-use super::{GpuTracer, probe};
 use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-/// The `pid` of a query on the muted profiler. No frame has its tag.
-const MUTED: u32 = u32::MAX;
 /// With more frames than this outstanding, `end_frame` collects without being asked to.
 const MAX_BACKLOG: usize = 8;
+/// On Metal, frames that the program ended on the bare profiler count as one of this many scopes.
+const UNSEEN_FRAMES_SCOPES: u32 = 2_048;
 
 /// Stands in for wgpu-profiler's [`GpuProfiler`], and notes the current `tracing` span whenever a
 /// scope is opened.
@@ -89,7 +89,8 @@ impl Profiler {
     fn arm(&mut self) {
         self.live = self.wants_timers();
         // The bare profiler cannot ask for room, so it gets its first set in advance or no timers.
-        let timers = self.live && self.frame.make_room(1);
+        let is_overdrawn = || self.tracer.collector().limit.is_overdrawn();
+        let timers = self.live && self.frame.make_room(1) && !is_overdrawn();
         self.retry = self.live && !timers;
         self.frame
             .configure(timers, self.settings.enable_debug_groups);
@@ -220,14 +221,14 @@ impl Profiler {
 
     /// As [`GpuProfiler::resolve_queries`]: call it on the frame's last encoder.
     pub fn resolve_queries(&mut self, encoder: &mut wgpu::CommandEncoder) {
+        self.tracer.collector().resolve_late_on(encoder);
         if self.is_blank() {
             return;
         }
-        if self.live {
-            probe::if_due(self.tracer.collector());
+        if self.bare_unresolved.take().is_some() {
+            self.frame.charge_bare_scopes(encoder);
         }
-        self.bare_unresolved.take();
-        self.frame.resolve(encoder);
+        self.frame.close_with(encoder);
     }
 
     /// Ends the frame. Unlike the bare profiler's, it may come before the submit, makes up for a
@@ -238,6 +239,9 @@ impl Profiler {
     /// If a query from `begin_query` is still open. That frame's scopes are counted as lost, and
     /// the next frame is not affected.
     pub fn end_frame(&mut self) -> Result<(), EndFrameError> {
+        if self.tracer.collector().is_inherited() {
+            return Ok(());
+        }
         self.muted.take();
         lock(&self.muted_open).clear();
         if self.is_blank() {
@@ -276,19 +280,25 @@ impl Profiler {
         let collector = self.tracer.collector();
         let link = &collector.link;
         let requested = link.contain(|| {
-            if frame.has_unresolved_scopes() || bare_unresolved && frame.has_sets() {
-                let mut encoder = link.device.create_command_encoder(&Default::default());
-                frame.resolve(&mut encoder);
-                link.queue.submit([encoder.finish()]);
+            if lent_mutably && timers && link.is_metal() {
+                frame.charge(UNSEEN_FRAMES_SCOPES);
+            } else if bare_unresolved && link.is_metal() {
+                frame.charge_bare_scopes(&mut link.encoder());
             }
-            frame.request_results()
+            if frame.has_unclosed_scopes() || bare_unresolved && frame.has_sets() {
+                frame.close_behind(self.tracer.queue());
+            }
+            frame.request_results();
         });
-        if let Some(Ok(())) = requested {
+        if let Some(error) = frame.current.error.take() {
+            return Err(error);
+        }
+        if requested.is_some() {
             self.tracer.stand_by();
-            collector.hand_in(frame);
+            collector.hand_in_recording(frame);
             self.tracer.wake();
         }
-        requested.unwrap_or(Ok(()))
+        Ok(())
     }
 
     /// A program that holds `&mut GpuProfiler` ends its frames unseen. They are taken over here.
@@ -352,9 +362,7 @@ impl DerefMut for Profiler {
 /// A last frame that was submitted and never ended is still collected.
 impl Drop for Profiler {
     fn drop(&mut self) {
-        if !self.tracer.collector().is_inherited() {
-            let _ = self.end_frame();
-        }
+        let _ = self.end_frame();
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use wgpu_profiler::{EndFrameError, GpuProfiler, GpuProfilerSettings};
 
 use super::collector::Collector;
+use super::collector::waits::Waits;
 use super::pool::{History, sets_for};
 use super::watch::{Progress, Recorder, Watch, identity};
 use crate::gpu::{Engine, Loss, SetLimit, Storage, Work};
@@ -24,6 +25,8 @@ use crate::sys::sync::QuickLock;
 pub(super) const OURS: u32 = 1 << 31;
 const INDEX_MASK: u32 = (1 << 24) - 1;
 const FRAME_TAGS: u32 = 127;
+/// The `pid` of a query that times nothing. No frame has its tag.
+pub(super) const MUTED: u32 = u32::MAX;
 
 /// What tenzr knows about a scope and wgpu-profiler does not.
 #[derive(Debug, Default)]
@@ -66,7 +69,13 @@ pub(super) struct Use {
     pub handle: OnceLock<Handle>,
     pub bare: Option<Bare>,
     pub started_ns: u64,
+    /// The number of its submission, if tenzr made that.
+    pub submission: Option<u64>,
+    /// Its resolve has been put off until after the submit.
+    pub unresolved: bool,
     pub mapping: bool,
+    /// A query was still open at its end, so it will have no results.
+    pub error: Option<EndFrameError>,
     /// Since when its work has been known to be over, with the results still to come.
     pub overdue_since_ns: Option<u64>,
     /// It got no query set, so scopes on the bare profiler went untimed.
@@ -74,7 +83,8 @@ pub(super) struct Use {
     /// What to report if it is dropped with scopes in it.
     pub fate: Loss,
     scopes: AtomicU32,
-    resolved: u32,
+    /// How many of its scopes came before the latest closing encoder.
+    closed: u32,
 }
 
 impl Use {
@@ -85,12 +95,15 @@ impl Use {
             handle: OnceLock::new(),
             bare: None,
             started_ns: now_ns(),
+            submission: None,
+            unresolved: false,
             mapping: false,
+            error: None,
             overdue_since_ns: None,
             refused: false,
             fate: Loss::NeverSubmitted,
             scopes: AtomicU32::new(0),
-            resolved: 0,
+            closed: 0,
         }
     }
 }
@@ -106,6 +119,7 @@ pub(super) struct Recorded {
     collector: Weak<Collector>,
     unmappable: Option<wgpu::Buffer>,
     limit: Arc<SetLimit>,
+    is_metal: bool,
     /// How many scopes the sets that it has taken from `limit` have room for.
     room: AtomicU32,
     history: History,
@@ -123,6 +137,7 @@ impl Recorded {
             collector: Arc::downgrade(collector),
             unmappable: collector.link.unmappable().cloned(),
             limit: Arc::clone(&collector.limit),
+            is_metal: collector.link.is_metal(),
             room: AtomicU32::new(0),
             history: History::default(),
         }))
@@ -142,7 +157,8 @@ impl Recorded {
             enable_timer_queries: timers,
             enable_debug_groups: debug_groups,
             // More than one is pending only if the program ends frames on the bare profiler.
-            max_num_pending_frames: 64,
+            // Each holds query sets that tenzr cannot count, and Metal has few.
+            max_num_pending_frames: if self.is_metal { 3 } else { 64 },
         });
     }
 
@@ -224,7 +240,30 @@ impl Recorded {
     pub fn settle(&mut self, scopes: u32) {
         let timers = self.profiler.settings().enable_timer_queries;
         self.history.add_frame(scopes, timers);
-        if timers && scopes > *self.room.get_mut() {
+        if timers {
+            self.charge(scopes);
+        }
+    }
+
+    /// Counts the sets that scopes on the bare profiler have made, before any result shows them.
+    ///
+    /// wgpu-profiler makes each set as large as all before it. So the size of the one that a
+    /// further query gets is a bound on the frame's scopes.
+    pub fn charge_bare_scopes(&mut self, encoder: &mut wgpu::CommandEncoder) {
+        if !self.is_metal || !self.profiler.settings().enable_timer_queries {
+            return;
+        }
+        let mut query = self.profiler.begin_pass_query("", encoder);
+        let writes = query.compute_pass_timestamp_writes();
+        let queries = writes.map_or(0, |writes| writes.query_set.count());
+        query.pid = MUTED;
+        self.profiler.end_query(encoder, query);
+        self.charge(queries);
+    }
+
+    /// Takes the sets of `scopes` from the limit, whether or not it has them.
+    pub fn charge(&mut self, scopes: u32) {
+        if scopes > *self.room.get_mut() {
             let (sets, room) = sets_for(scopes);
             self.limit.take_anyway(sets.saturating_sub(self.sets()));
             *self.room.get_mut() = room;
@@ -254,8 +293,9 @@ impl Recorded {
         let id = identity(recorder);
         let watches = &mut self.log.lock().watches;
         let mut latest = (0..watches.len()).rev().take(SEARCH);
+        // A custom backend knows an encoder by its address, which a later one may have again.
         let index = latest
-            .find(|&at| watches[at].recorder == id)
+            .find(|&at| watches[at].recorder == id && watches[at].progress() == Progress::Recording)
             .unwrap_or_else(|| {
                 watches.push(Watch::new(recorder, self.unmappable.as_ref()));
                 watches.len() - 1
@@ -264,41 +304,96 @@ impl Recorded {
         index
     }
 
-    pub fn has_unresolved_scopes(&self) -> bool {
-        self.scopes() != self.current.resolved
+    pub fn has_unclosed_scopes(&self) -> bool {
+        self.scopes() != self.current.closed
     }
 
-    pub fn resolve(&mut self, encoder: &mut wgpu::CommandEncoder) {
+    /// Makes `encoder` the last of its work, and resolves there unless that has to wait.
+    pub fn close_with(&mut self, encoder: &mut wgpu::CommandEncoder) {
+        let mut index = self.watch(encoder);
+        if self.current.purpose == Purpose::Frame {
+            // The watch that was found may be that of a finished encoder with the same address.
+            index = self.add_watch(Watch::new(encoder, self.unmappable.as_ref()));
+        }
+        self.current.closed = self.scopes();
+        self.current.unresolved = self.is_metal;
+        let resolves = !self.is_metal;
+        if resolves {
+            self.profiler.resolve_queries(encoder);
+        }
+        let watch = &mut self.log().watches[index];
+        (watch.closes, watch.resolves) = (true, resolves);
+    }
+
+    /// Makes what has been submitted so far the last of its work, to be resolved later.
+    pub fn close_behind(&mut self, queue: &wgpu::Queue) {
+        let index = self.add_watch(Watch::behind(queue));
+        self.log().watches[index].closes = true;
+        self.current.unresolved = true;
+    }
+
+    pub fn is_due_to_resolve(&mut self) -> bool {
+        self.current.unresolved
+            && !self.awaits_submit()
+            && !(self.is_metal && self.is_on_the_device())
+    }
+
+    pub fn resolve_late(&mut self, encoder: &mut wgpu::CommandEncoder) {
         self.profiler.resolve_queries(encoder);
-        self.current.resolved = self.scopes();
-        let index = self.watch(encoder);
+        let index = self.add_watch(Watch::new(encoder, self.unmappable.as_ref()));
         self.log().watches[index].resolves = true;
+        self.current.unresolved = false;
     }
 
-    /// Notes that the resolving encoder is finished, and whether tenzr is about to submit it.
+    fn add_watch(&mut self, watch: Watch) -> usize {
+        let watches = &mut self.log().watches;
+        watches.push(watch);
+        watches.len() - 1
+    }
+
+    /// Notes that the closing encoder is finished, and whether tenzr is about to submit it.
     pub fn stamp_unsubmitted(&mut self, submitting: bool) {
-        if let Some(watch) = self.log().watches.iter_mut().rfind(|it| it.resolves) {
+        if let Some(watch) = self.log().watches.iter_mut().rfind(|watch| watch.closes) {
             (watch.unsubmitted_ns, watch.submitted_here) = (now_ns(), submitting);
         }
     }
 
-    /// Whether any encoder that resolves its timestamps has got exactly this far.
-    pub fn any_resolve(&mut self, progress: Progress) -> bool {
-        let watches = &self.log().watches;
-        watches
-            .iter()
-            .any(|it| it.resolves && it.progress() == progress)
+    /// Whether the program has yet to submit an encoder that closes or resolves it.
+    pub fn awaits_submit(&mut self) -> bool {
+        let is_awaited = |watch: &Watch| {
+            (watch.closes || watch.resolves) && watch.progress() == Progress::Recording
+        };
+        self.log().watches.iter().any(is_awaited)
     }
 
-    /// Asks for the results, but only after the submit: mapping sooner would make that fail.
-    pub fn request_results(&mut self) -> Result<(), EndFrameError> {
-        if !self.current.mapping && !self.any_resolve(Progress::Recording) {
-            self.current.fate = Loss::QueryLeftOpen;
-            self.profiler.end_frame()?;
-            self.current.fate = Loss::NoResults;
-            self.current.mapping = true;
+    /// Whether any of its encoders has been submitted, and not yet seen to be done.
+    pub fn is_on_the_device(&mut self) -> bool {
+        let is_running = |watch: &Watch| watch.progress() == Progress::Submitted;
+        self.log().watches.iter().any(is_running)
+    }
+
+    /// Bounds its encoders' work by the program's waits.
+    pub fn note_waits(&mut self, waits: &Waits) {
+        let submission = self.current.submission;
+        for watch in &mut self.log().watches {
+            let index = submission.filter(|_| watch.submitted_here);
+            let returned_ns = watch.returned_ns();
+            watch.waited_ns = returned_ns.and_then(|ns| waits.first_for(index, ns));
         }
-        Ok(())
+    }
+
+    /// Asks for the results, but only after the resolve's submit: mapping sooner would make that
+    /// fail.
+    pub fn request_results(&mut self) {
+        if self.current.mapping || self.current.unresolved || self.awaits_submit() {
+            return;
+        }
+        self.current.mapping = true;
+        self.current.error = self.profiler.end_frame().err();
+        self.current.fate = match self.current.error {
+            Some(_) => Loss::QueryLeftOpen,
+            None => Loss::NoResults,
+        };
     }
 }
 

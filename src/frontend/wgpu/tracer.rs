@@ -1,8 +1,9 @@
 //! The front end for services, and all that the two front ends share.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use super::collector::{Collector, Readback};
+use super::collector::{Collector, Readback, waits};
 use super::link::Link;
 use super::{Encoder, Label, probe};
 use crate::Result;
@@ -13,8 +14,9 @@ use crate::record::SpanContext;
 /// Traces the GPU work of a concurrent service. It has no frames, and holds no lock while a request
 /// encodes. Clones share one tracer.
 ///
-/// A thread of its own collects the results, so they arrive even if the program goes idle.
-/// Dropping the last clone waits up to five seconds for work that has been submitted.
+/// A thread of its own collects the results that the program's polls and submits deliver, and
+/// polls only as a [last resort](GpuTracerConfig::idle_poll). Dropping the last clone neither
+/// polls nor waits: work that has been submitted is collected for five more seconds.
 ///
 /// ```no_run
 /// # use tenzr::wgpu_30::{GpuTracer, GpuTracerConfig, wgpu};
@@ -39,14 +41,13 @@ pub struct GpuTracer(Arc<Owner>);
 #[derive(Debug)]
 struct Owner {
     collector: CollectorGuard<Readback>,
+    queue: wgpu::Queue,
     has_timestamps: bool,
 }
 
 impl GpuTracer {
     /// Makes a tracer for a device that was requested with [`timing_features`](super::timing_features).
     /// On one without them, it says so once and traces only what the host can time.
-    ///
-    /// It takes up to 100 ms to calibrate the device's clock, and usually far less.
     ///
     /// # Errors
     ///
@@ -64,12 +65,12 @@ impl GpuTracer {
         let link = Link::new(device, queue);
         let tracer = Self(Arc::new(Owner {
             collector: CollectorGuard::new(Readback::new(link, limit), info, settings),
+            queue: queue.clone(),
             has_timestamps: device.features().contains(wgpu::Features::TIMESTAMP_QUERY),
         }));
-        // Otherwise the first traced submit, if there is one, makes the first calibration.
-        let samples = |it: Handle| !it.is_suspended() && it.settings().sampler.ratio > 0.0;
-        if tracer.handle().is_some_and(samples) {
-            probe::at_startup(tracer.collector());
+        if tracer.is_sampling() {
+            let collector = tracer.collector();
+            collector.probes.pipeline(&collector.link);
         }
         Ok(tracer)
     }
@@ -94,7 +95,8 @@ impl GpuTracer {
         Encoder::new(self, label, encoder)
     }
 
-    /// Finishes the encoders and submits them in order, as `queue.submit` does. It does not wait.
+    /// Finishes the encoders and submits them in order, as `queue.submit` does. It does not wait
+    /// for them. Now and then it first polls the device and calibrates its clock.
     pub fn submit(&self, encoders: impl IntoIterator<Item = Encoder>) -> wgpu::SubmissionIndex {
         let mut traced = Vec::new();
         let close = |encoder: Encoder| {
@@ -103,26 +105,45 @@ impl GpuTracer {
             commands
         };
         let commands: Vec<_> = encoders.into_iter().map(close).collect();
+        // A callback that panics in the probe's poll must not keep the work from being submitted.
+        let probed = traced.first().map_or(Ok(()), |(_, tracer)| {
+            catch_unwind(AssertUnwindSafe(|| probe::if_due(tracer.collector())))
+        });
         for (recording, _) in &mut traced {
             recording.stamp_unsubmitted(true);
         }
-        let index = self.collector().link.queue.submit(commands);
-        for (recording, tracer) in traced {
-            tracer.collector().hand_in_submitted(recording);
+        let index = self.queue().submit(commands);
+        if traced.is_empty() {
+            self.collector().submit_late();
+        }
+        for (mut recording, tracer) in traced {
+            let (collector, is_late) = (tracer.collector(), recording.current.unresolved);
+            recording.current.submission = waits::number(&index);
+            collector.hand_in_submitted(recording);
+            if is_late {
+                collector.request_late_results();
+            }
             tracer.wake();
         }
+        probed.unwrap_or_else(|panic| resume_unwind(panic));
         index
     }
 
     /// Waits for all that has been submitted, and hands its spans to the layer. The layer's own
-    /// flush and shutdown do this too.
+    /// flush and shutdown do this too. It polls the device.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) if the device has not finished after five seconds. Its spans are still
     /// collected when it does.
     pub fn flush(&self) -> Result<()> {
-        self.collector().flush()
+        let collector = self.collector();
+        collector.flush()?;
+        if collector.engine.uncertainty_ns().is_none() && self.is_sampling() {
+            let _ = catch_unwind(AssertUnwindSafe(|| probe::if_due(collector)));
+            collector.flush()?;
+        }
+        Ok(())
     }
 
     /// The counts and the per-kernel statistics of all that has been collected.
@@ -147,6 +168,17 @@ impl GpuTracer {
     #[inline]
     pub(super) fn collector(&self) -> &Arc<Collector> {
         &self.0.collector
+    }
+
+    pub(super) fn queue(&self) -> &wgpu::Queue {
+        &self.0.queue
+    }
+
+    /// Whether there is a layer that may want this device's spans.
+    pub(super) fn is_sampling(&self) -> bool {
+        let samples =
+            |handle: Handle| !handle.is_suspended() && handle.settings().sampler.ratio > 0.0;
+        self.handle().is_some_and(samples)
     }
 
     pub(super) fn wake(&self) {

@@ -53,15 +53,15 @@ struct Events {
 }
 
 /// Lives in the completion callback, which wgpu drops uncalled along with its encoder.
-struct Witness(Arc<Events>);
+struct DoneCallback(Arc<Events>);
 
-impl Witness {
+impl DoneCallback {
     fn done(self) {
         self.0.done_ns.store(now_ns(), Ordering::Release);
     }
 }
 
-impl Drop for Witness {
+impl Drop for DoneCallback {
     fn drop(&mut self) {
         self.0.callback_dropped.store(true, Ordering::Release);
     }
@@ -82,8 +82,12 @@ pub(super) struct Watch {
     pub unsubmitted_ns: u64,
     /// tenzr submitted it, right after `unsubmitted_ns`.
     pub submitted_here: bool,
+    /// It is the last of its recording's work.
+    pub closes: bool,
     /// It copies timestamps to where they can be read.
     pub resolves: bool,
+    /// When a wait of the program's that covered it returned.
+    pub waited_ns: Option<u64>,
     events: Arc<Events>,
 }
 
@@ -96,13 +100,28 @@ impl Watch {
                 events.submitted_ns.store(now_ns(), Ordering::Release);
             });
         }
-        let witness = Witness(Arc::clone(&events));
-        recorder.when_done(move || witness.done());
+        let callback = DoneCallback(Arc::clone(&events));
+        recorder.when_done(move || callback.done());
+        Self::of(identity(recorder), events)
+    }
+
+    /// Stands for all that has been submitted so far.
+    pub fn behind(queue: &wgpu::Queue) -> Self {
+        let events = Arc::<Events>::default();
+        events.submitted_ns.store(now_ns(), Ordering::Release);
+        let callback = DoneCallback(Arc::clone(&events));
+        queue.on_submitted_work_done(move || callback.done());
+        Self::of(0, events)
+    }
+
+    fn of(recorder: u64, events: Arc<Events>) -> Self {
         Self {
-            recorder: identity(recorder),
+            recorder,
             unsubmitted_ns: 0,
             submitted_here: false,
+            closes: false,
             resolves: false,
+            waited_ns: None,
             events,
         }
     }
@@ -122,13 +141,19 @@ impl Watch {
     }
 
     pub fn submitted_ns(&self) -> Option<u64> {
-        let returned_ns = self.events.submitted_ns.load(Ordering::Acquire);
         let own = self.submitted_here.then_some(self.unsubmitted_ns);
-        own.or((returned_ns != 0).then_some(returned_ns))
+        own.or_else(|| self.returned_ns())
     }
 
+    /// When its submit returned.
+    pub fn returned_ns(&self) -> Option<u64> {
+        Some(self.events.submitted_ns.load(Ordering::Acquire)).filter(|&ns| ns != 0)
+    }
+
+    /// The earliest time at which anyone saw its work complete.
     pub fn done_ns(&self) -> Option<u64> {
-        Some(self.events.done_ns.load(Ordering::Acquire)).filter(|&ns| ns != 0)
+        let called_ns = Some(self.events.done_ns.load(Ordering::Acquire)).filter(|&ns| ns != 0);
+        called_ns.into_iter().chain(self.waited_ns).min()
     }
 
     /// When its work ran, given a time by which its timestamps were final. `None` if it has not.

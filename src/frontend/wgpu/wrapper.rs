@@ -2,16 +2,15 @@
 
 use std::ops::Deref;
 
-use super::{GpuTracer, Profiler};
+use super::{GpuTracer, Profiler, probe};
 use crate::Result;
 use crate::gpu::GpuTracerConfig;
 
 /// Traces a render loop through the wgpu-profiler calls that it already has.
 ///
 /// [`export_frame`](Self::export_frame) collects the results. If the loop stands still for a
-/// quarter of a second, a thread takes over, so that the last frames arrive too. Dropping the
-/// wrapper waits up to five seconds for them. It dereferences to a [`GpuTracer`] for statistics,
-/// settings, uploads and readbacks.
+/// quarter of a second, a thread takes over, so that the last frames arrive too. It dereferences
+/// to a [`GpuTracer`] for statistics, settings, uploads and readbacks, and is dropped as one is.
 ///
 /// ```no_run
 /// # use tenzr::wgpu_30::{GpuProfilerWrapper, GpuTracerConfig, wgpu};
@@ -53,13 +52,15 @@ impl GpuProfilerWrapper {
     }
 
     /// Turns the frames that the GPU has finished into spans, without waiting for the others. Call
-    /// it after `end_frame`, in every frame or every few. It polls the device.
+    /// it after `end_frame`, in every frame or every few. It polls the device, and now and then
+    /// submits a little work of its own.
     pub fn export_frame(&mut self) {
         self.stand_by();
         self.0.end_lent_frame();
         let collector = self.collector();
         if collector.outstanding() != 0 {
-            collector.poll_and_collect();
+            collector.poll_and_collect_with(|| _ = collector.link.poll());
+            probe::if_due(collector);
         }
         collector.engine.export_summaries(false);
     }

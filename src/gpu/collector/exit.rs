@@ -18,17 +18,32 @@ const EXIT_TIME: Duration = Duration::from_millis(200);
 const DROPPED_TIME: Duration = Duration::from_secs(1);
 
 static COLLECTORS: QuickLock<Vec<Weak<dyn Exiting>>> = QuickLock::new(Vec::new());
+/// Dropped collectors with work outstanding and no thread, which a flush or the exit will finish.
+static KEPT: QuickLock<Vec<Arc<dyn Exiting>>> = QuickLock::new(Vec::new());
 /// The process that registered the handler, and whose threads [`ENDING`] counts.
 static INSTALLED: OnceLock<Birthplace> = OnceLock::new();
 
 /// A collector of any backend.
-trait Exiting: Send + Sync {
+pub(super) trait Exiting: Send + Sync {
+    /// Closes a dropped collector that has nothing more to wait for, and says whether it is closed.
+    fn close_if_over(&self) -> bool;
     fn is_inherited(&self) -> bool;
     fn is_dropped(&self) -> bool;
     fn close_by(&self, deadline: Instant);
 }
 
 impl<B: Backend> Exiting for Collector<B> {
+    fn close_if_over(&self) -> bool {
+        if self.is_inherited() {
+            return false;
+        }
+        let is_late = self.closing.get().is_some_and(|&end| Instant::now() >= end);
+        if !self.collect_now(false).is_waiting() || is_late {
+            self.close();
+        }
+        self.closed.load(Ordering::SeqCst)
+    }
+
     fn is_inherited(&self) -> bool {
         Collector::is_inherited(self)
     }
@@ -71,6 +86,24 @@ impl<B: Backend> Collector<B> {
     }
 }
 
+pub(super) fn keep(collector: Arc<dyn Exiting>) {
+    prune_kept();
+    if let Some(mut kept) = KEPT.lock_patiently() {
+        kept.push(collector);
+    }
+}
+
+pub(super) fn prune_kept() {
+    let taken = KEPT
+        .lock_patiently()
+        .map(|mut kept| std::mem::take(&mut *kept));
+    let mut open = taken.unwrap_or_default();
+    open.retain(|collector| !collector.close_if_over());
+    if let Some(mut kept) = KEPT.lock_patiently() {
+        kept.append(&mut open);
+    }
+}
+
 extern "C" fn at_exit() {
     let _ = std::panic::catch_unwind(|| {
         let started = Instant::now();
@@ -102,7 +135,7 @@ fn close_all(started: Instant) {
     };
     // On another thread, because wgpu needs thread-locals and this one's are gone.
     let (done, finished) = mpsc::channel();
-    let spawned = std::thread::Builder::new().spawn(move || {
+    let spawned = crate::sys::thread::spawn("tenzr-gpu-exit", move || {
         for collector in collectors {
             collector.close_by(started + patience(&**collector));
         }

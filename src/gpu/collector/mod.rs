@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, TryLockError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
 use super::config::Settings;
@@ -52,6 +52,14 @@ pub(crate) trait Backend: Send + Sync + Sized + 'static {
     /// Lets the API deliver results, if it needs a call for that. No lock is held, since the
     /// program's callbacks may run and call back into tenzr.
     fn poll(&self) {}
+
+    /// Follows each poll, for a backend that has to submit something to get its results.
+    fn after_poll(_: &Collector<Self>) {}
+
+    /// Called on the thread before each round. It may wait, and false puts the round off.
+    fn is_free(&self) -> bool {
+        true
+    }
 
     /// Whether anyone has polled the device since the last call, if the API can tell.
     fn was_polled(&self) -> bool {
@@ -147,23 +155,46 @@ impl<B: Backend> Collector<B> {
 
     /// Exports whatever has finished, unless another thread is doing so.
     pub fn try_collect(&self) -> Round {
+        let waiting = self.try_lock_waiting();
+        waiting.map_or_else(Round::default, |mut waiting| {
+            self.collect(&mut waiting, false)
+        })
+    }
+
+    /// Shows `visit` all outstanding work. False if another thread is collecting.
+    pub fn visit_pending(&self, visit: impl FnMut(&mut B::Pending)) -> bool {
+        let Some(mut waiting) = self.try_lock_waiting() else {
+            return false;
+        };
+        waiting.pending.extend(lock(&self.inbox).drain(..));
+        waiting.pending.iter_mut().for_each(visit);
+        true
+    }
+
+    fn try_lock_waiting(&self) -> Option<MutexGuard<'_, Waiting<B>>> {
         if self.is_inherited() {
-            return Round::default();
+            return None;
         }
         match self.waiting.try_lock() {
-            Ok(mut waiting) => self.collect(&mut waiting, false),
-            Err(TryLockError::Poisoned(waiting)) => self.collect(&mut waiting.into_inner(), false),
-            Err(TryLockError::WouldBlock) => Round::default(),
+            Ok(waiting) => Some(waiting),
+            Err(TryLockError::Poisoned(waiting)) => Some(waiting.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
         }
     }
 
     /// Runs the program's callbacks. It is only for calls that are documented to poll.
     pub fn poll_and_collect(&self) -> Round {
+        self.poll_and_collect_with(|| self.backend.poll())
+    }
+
+    /// As [`poll_and_collect`](Self::poll_and_collect), with `poll` in place of the backend's.
+    pub fn poll_and_collect_with(&self, poll: impl Fn()) -> Round {
         if self.is_inherited() {
             return Round::default();
         }
         let round = || {
-            self.backend.poll();
+            poll();
+            B::after_poll(self);
             self.collect_now(true)
         };
         let first = round();
@@ -263,6 +294,7 @@ impl<B: Backend> Source for Collector<B> {
             Some(&owed) => {
                 self.flush_until(owed);
                 self.close();
+                exit::prune_kept();
             }
         }
     }
@@ -333,8 +365,7 @@ impl<B: Backend> Drop for CollectorGuard<B> {
         let _ = self.closing.set(deadline);
         self.backend.release();
         if !self.thread.release() && is_waiting {
-            self.collect_now(false);
-            self.close();
+            exit::keep(self.0.clone());
         }
     }
 }

@@ -68,7 +68,7 @@ impl<B: Backend> Collector<B> {
                 ENDING.fetch_sub(1, Ordering::SeqCst);
             }
         };
-        match thread::Builder::new().name("tenzr-gpu".into()).spawn(life) {
+        match crate::sys::thread::spawn("tenzr-gpu", life) {
             Ok(join) => Some(join.thread().clone()),
             Err(error) => {
                 self.engine.say_once("no thread", || {
@@ -121,6 +121,10 @@ impl<B: Backend> Collector<B> {
 
     /// Returns whether anything was collected. `stalled` says that nothing has been for a while.
     fn step(&self, stalled: bool) -> bool {
+        if !self.backend.is_free() {
+            self.note_activity();
+            return false;
+        }
         let mut round = self.collect_now(false);
         if round.collected {
             self.note_activity();

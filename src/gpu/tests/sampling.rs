@@ -54,6 +54,27 @@ fn the_threshold_is_inclusive_and_what_it_omits_is_summed_once() {
     );
 }
 
+#[test]
+fn omitted_scopes_that_overlap_count_the_time_that_they_cover() {
+    let from = |start_us, end_us| Timing::host(NOW + start_us * US, NOW + end_us * US);
+    let scopes = [
+        root("frame", from(0, 200)),
+        inside(0, "shadow", from(0, 90)),
+        inside(0, "post", from(150, 200)),
+        inside(0, "opaque", from(10, 100)),
+        inside(0, "sky", from(20, 60)),
+    ];
+    let mut selector = selector(|config| config.max_spans_per_trace(1));
+    assert_eq!(exported(&mut selector, &scopes, NOW), ["frame"]);
+    assert_eq!(selector.verdicts[0].omitted.duration_ns, 150 * US);
+
+    for (start_us, end_us) in [(300, 600), (900, 1_100), (400, 700)] {
+        selector.judge(&[root("frame", from(start_us, end_us))], NOW);
+    }
+    let omitted = selector.budget.next_summary(true).unwrap().omitted;
+    assert_eq!((omitted.count, omitted.duration_ns), (3, 600 * US));
+}
+
 /// A scope in the first one, opened while another `tracing` span was current.
 fn under_span(trace: u64, label: &str, duration_ns: u64) -> Scope {
     Scope {
@@ -203,30 +224,24 @@ fn a_kernel_becomes_rare_again_once_it_has_stopped_running() {
 #[test]
 fn a_hundred_thousand_kernels_in_one_trace_stay_under_its_cap_with_true_totals() {
     let mut selector = selector(|it| it.max_spans_per_second(1_000_000).max_spans_per_trace(500));
-    let (mut spans, mut omitted) = (0, Omitted::default());
+    let (mut spans, mut summaries) = (0, Vec::new());
     for index in 0..100_000 {
         let now_ns = NOW + index * 250 * US;
-        spans += exported(&mut selector, &[root("k", lasting(200 * US))], now_ns).len() as u64;
-        omitted.add(
-            selector
-                .budget
-                .next_summary(false)
-                .map(|it| it.omitted)
-                .unwrap_or_default(),
-        );
+        let kernel = root("k", Timing::host(now_ns - 200 * US, now_ns));
+        spans += exported(&mut selector, &[kernel], now_ns).len() as u64;
+        summaries.extend(selector.budget.next_summary(false));
     }
     assert!(
-        omitted.count > 0,
+        !summaries.is_empty(),
         "a busy trace is summed up from time to time"
     );
     selector.budget.advance(NOW + 26 * SECOND);
-    omitted.add(
-        selector
-            .budget
-            .next_summary(false)
-            .expect("the trace is quiet")
-            .omitted,
-    );
+    let last = selector.budget.next_summary(false);
+    summaries.push(last.expect("the trace is quiet"));
+    let omitted = Omitted {
+        count: summaries.iter().map(|one| one.omitted.count).sum(),
+        duration_ns: summaries.iter().map(|one| one.omitted.duration_ns).sum(),
+    };
 
     assert!((400..=500).contains(&spans), "{spans}");
     assert_eq!(spans + omitted.count, 100_000);

@@ -1,17 +1,21 @@
 //! wgpu's part of collecting: reads finished recordings, and lends out idle ones.
 
+mod late;
+pub(super) mod waits;
+
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use wgpu_profiler::GpuTimerQueryResult;
 
+use self::waits::Waits;
 use super::link::Link;
 use super::pool::Pool;
-use super::probe::Schedule;
-use super::recording::{Purpose, Recorded, Recording};
+use super::probe::{self, Probes};
+use super::recording::{MUTED, Purpose, Recorded, Recording};
 use super::results::{Join, RAW_TICKS, restore};
-use super::watch::Progress;
 use crate::gpu::{self, Backend, Loss, Round, Scope, SetLimit, Timing};
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
@@ -28,7 +32,10 @@ pub(super) type Collector = gpu::Collector<Readback>;
 pub(super) struct Readback {
     pub link: Link,
     pub limit: Arc<SetLimit>,
-    pub schedule: Schedule,
+    pub probes: Probes,
+    pub waits: Waits,
+    /// Some outstanding recording may still need a late resolve.
+    pub has_unresolved: AtomicBool,
     /// `None` until the program first asks for a frame's results.
     pub kept_frames: Mutex<Option<VecDeque<Vec<GpuTimerQueryResult>>>>,
     idle: Pool,
@@ -41,7 +48,9 @@ impl Readback {
         Self {
             link,
             limit: Arc::new(limit),
-            schedule: Schedule::default(),
+            probes: Probes::default(),
+            waits: Waits::default(),
+            has_unresolved: AtomicBool::new(false),
             kept_frames: Mutex::default(),
             idle: Pool::default(),
             serial: AtomicU32::new(0),
@@ -70,8 +79,33 @@ impl Backend for Readback {
         });
     }
 
+    /// A flush may be part of a drop, and tenzr's threads have no one to pass a panic to.
     fn poll(&self) {
-        self.link.poll();
+        let _ = catch_unwind(AssertUnwindSafe(|| self.link.poll()));
+    }
+
+    fn after_poll(collector: &Collector) {
+        collector.submit_late();
+    }
+
+    fn is_free(&self) -> bool {
+        self.link.sit_out_submit()
+    }
+
+    fn was_polled(&self) -> bool {
+        self.link.was_polled()
+    }
+
+    /// A long GL submit can still begin just after `is_free`. Unwinding survives wgpu's panic then.
+    fn allows_background(&self) -> bool {
+        self.link.prepare_for_background();
+        !(cfg!(panic = "abort") && self.link.api == wgpu::Backend::Gl)
+    }
+
+    fn release(&self) {
+        if !self.has_unresolved.load(Ordering::SeqCst) {
+            self.link.release_queue();
+        }
     }
 
     fn advice_when_unused(&self) -> Option<&'static str> {
@@ -111,10 +145,19 @@ impl Collector {
     /// Hands in a recording that has just been submitted, so that the program's own next poll
     /// brings its results.
     pub(super) fn hand_in_submitted(&self, mut recording: Recording) {
-        // Not contained: wgpu keeps an entry for ever for each thread that used an error scope, and
-        // a buffer that was good enough to submit raises no error here.
-        if recording.request_results().is_ok() {
-            self.hand_in(recording);
+        // Not contained: a buffer that was good enough to submit raises no error here.
+        recording.request_results();
+        self.hand_in_recording(recording);
+    }
+
+    pub(super) fn hand_in_recording(&self, recording: Recording) {
+        if self.is_inherited() {
+            return std::mem::forget(recording);
+        }
+        let unresolved = recording.current.unresolved;
+        self.hand_in(recording);
+        if unresolved {
+            self.has_unresolved.store(true, Ordering::SeqCst);
         }
     }
 
@@ -130,19 +173,25 @@ impl Collector {
             return None;
         }
         let was_mapping = recording.current.mapping;
-        recording.request_results().ok()?;
+        recording.request_results();
+        if recording.current.error.is_some() {
+            return None;
+        }
         if !recording.current.mapping {
+            if !recording.awaits_submit() {
+                round.still_waiting(recording.current.started_ns);
+            }
             return Some(recording);
         }
         round.requested |= !was_mapping;
 
-        // Frames that the program ended itself are all readable once our closing submit is done.
+        // Frames that the program ended itself are all readable once the work behind them is done.
         let lent = recording
             .current
             .bare
             .as_ref()
             .is_some_and(|it| it.lent_mutably);
-        let ready = !(lent && recording.any_resolve(Progress::Submitted));
+        let ready = !(lent && recording.is_on_the_device());
         match ready.then(|| recording.profiler.process_finished_frame(RAW_TICKS)) {
             Some(Some(results)) => self.export(recording, results, scopes),
             _ if round.polled && is_hopeless(&mut recording) => {}
@@ -165,8 +214,9 @@ impl Collector {
             results.extend(more);
             reusable = false;
         }
-        // Browsers refine the period while the program runs.
-        let period_ns = f64::from(self.link.queue.get_timestamp_period());
+        results.retain(|result| result.pid != MUTED || !result.label.is_empty());
+        recording.note_waits(&self.waits);
+        let period_ns = self.link.period_ns;
         let purpose = recording.current.purpose;
         if purpose == Purpose::Frame {
             self.keep(&results, period_ns);
@@ -193,6 +243,9 @@ impl Collector {
         recording.restart(purpose, 0);
 
         self.engine.place(scopes, period_ns, &mut recording.storage);
+        if purpose == Purpose::Calibration {
+            probe::judge(self, scopes);
+        }
         if let Some(handle) = handle {
             self.read_memory();
             if self.link.lacks_features() && scopes.iter().any(|it| it.timing == Timing::Untimed) {
@@ -238,7 +291,7 @@ impl Collector {
 }
 
 fn is_hopeless(recording: &mut Recording) -> bool {
-    if recording.any_resolve(Progress::Submitted) {
+    if recording.is_on_the_device() {
         return false;
     }
     let now_ns = now_ns();

@@ -1,0 +1,145 @@
+//! The metrics of all the front ends beside one pipeline, as one series for each device and label.
+//!
+//! A front end that ends leaves only its totals here, so a program that makes one for each request
+//! uses no more memory than one that shares it.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use foldhash::HashMap;
+
+use super::stats::{Buckets, MAX_LABELS, OTHER_LABELS};
+use super::{DeviceInfo, Engine, ScopeKind};
+use crate::pipeline::{Handle, MetricSource};
+use crate::record::keys::gpu as keys;
+use crate::record::{Attributes, Metric, MetricKind, Point, Reading};
+use crate::sys::clock::now_ns;
+use crate::sys::sync::lock;
+
+const OUTCOMES: [&str; 4] = ["exported", "omitted", "invalid", "lost"];
+
+/// What has been measured on one device.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Totals {
+    /// In the order of [`OUTCOMES`].
+    outcomes: [u64; 4],
+    durations: HashMap<(ScopeKind, Box<str>), Buckets>,
+}
+
+impl Totals {
+    pub fn add_outcomes(&mut self, outcomes: [u64; 4]) {
+        for (total, more) in self.outcomes.iter_mut().zip(outcomes) {
+            *total += more;
+        }
+    }
+
+    pub fn add_durations(&mut self, kind: ScopeKind, label: &str, buckets: &Buckets) {
+        let mut key = (kind, label.into());
+        if self.durations.len() >= ScopeKind::ALL.len() * MAX_LABELS
+            && !self.durations.contains_key(&key)
+        {
+            key.1 = OTHER_LABELS.into();
+        }
+        self.durations.entry(key).or_default().merge(buckets);
+    }
+}
+
+#[derive(Debug)]
+struct Device {
+    info: DeviceInfo,
+    started_ns: u64,
+    living: Vec<Weak<Engine>>,
+    ended: Totals,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Metrics(Mutex<Vec<Device>>);
+
+impl Metrics {
+    pub fn join(handle: &Handle, info: &DeviceInfo, engine: &Arc<Engine>) -> Option<Arc<Self>> {
+        handle.settings().metric_interval?;
+        let metrics = handle.extension::<Self>();
+        let mut devices = lock(&metrics.0);
+        let is_first = devices.is_empty();
+        match devices.iter_mut().find(|device| device.info == *info) {
+            Some(device) => device.living.push(Arc::downgrade(engine)),
+            None => devices.push(Device {
+                info: info.clone(),
+                started_ns: now_ns(),
+                living: vec![Arc::downgrade(engine)],
+                ended: Totals::default(),
+            }),
+        }
+        drop(devices);
+        if is_first {
+            handle.add_metrics(metrics.clone());
+        }
+        Some(metrics)
+    }
+
+    /// Takes over the totals of an engine that will measure no more.
+    pub fn leave(&self, engine: &Engine) {
+        for device in lock(&self.0).iter_mut() {
+            let is_it = |other: &Weak<Engine>| std::ptr::eq(other.as_ptr(), engine);
+            if let Some(index) = device.living.iter().position(is_it) {
+                device.living.swap_remove(index);
+                engine.add_to(&mut device.ended);
+            }
+        }
+    }
+}
+
+impl MetricSource for Metrics {
+    fn collect(&self, metrics: &mut Vec<Metric>) {
+        let (mut durations, mut scopes) = (Vec::new(), Vec::new());
+        // Dropped after the lock, since an engine that is dropped calls `leave`.
+        let mut engines = Vec::new();
+        for device in lock(&self.0).iter() {
+            let mut totals = device.ended.clone();
+            for engine in device.living.iter().filter_map(Weak::upgrade) {
+                engine.add_to(&mut totals);
+                engines.push(engine);
+            }
+            if totals.outcomes == [0; 4] {
+                continue;
+            }
+            for ((kind, label), buckets) in &totals.durations {
+                let labels = [(keys::KERNEL, &**label), (keys::KIND, kind.name())];
+                durations.push(device.point(&labels, Reading::Histogram(buckets.histogram())));
+            }
+            for (outcome, count) in OUTCOMES.into_iter().zip(totals.outcomes) {
+                let reading = Reading::Number(count as f64);
+                scopes.push(device.point(&[(keys::OUTCOME, outcome)], reading));
+            }
+        }
+        metrics.push(Metric {
+            name: "gpu.kernel.duration",
+            unit: "s",
+            description: "The duration of every measured GPU scope, exported or not.",
+            kind: MetricKind::Histogram,
+            points: durations,
+        });
+        metrics.push(Metric {
+            name: "gpu.scopes",
+            unit: "{scope}",
+            description: "What became of the measured GPU scopes.",
+            kind: MetricKind::Counter,
+            points: scopes,
+        });
+    }
+}
+
+impl Device {
+    fn point(&self, labels: &[(&str, &str)], reading: Reading) -> Point {
+        let mut attributes = Attributes::default();
+        self.info.describe(&mut attributes);
+        for (key, value) in labels {
+            attributes.set(key, *value);
+        }
+        Point {
+            attributes,
+            start_ns: self.started_ns,
+            time_ns: now_ns(),
+            reading,
+        }
+    }
+}
