@@ -1,6 +1,7 @@
 //! What to export of the GPU's work, set in code or by environment variables.
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::sys::env::Var;
 
 /// Decides which GPU scopes become spans.
 ///
@@ -53,23 +54,20 @@ impl Default for GpuTracerConfig {
 
 impl GpuTracerConfig {
     pub(crate) fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
-        let env = Variables(&lookup);
+        // An empty variable counts as unset.
+        let get = |name| {
+            let var = Var::new(name, &lookup(name)?);
+            (!var.value.is_empty()).then_some(var)
+        };
         let micros = |name| {
-            env.read(name, "expected whole microseconds, such as 100", |text| {
-                text.parse().ok()
-            })
+            let expected = "expected whole microseconds, such as 100";
+            get(name).map(|var| var.parse(expected)).transpose()
         };
         let count = |name, default| {
             let expected = "expected a whole number of spans, up to 4294967295";
-            Ok(env
-                .read(name, expected, |text| text.parse().ok())?
-                .unwrap_or(default))
+            get(name).map_or(Ok(default), |var| var.parse(expected))
         };
-        let flag = |name, default| {
-            Ok(env
-                .read(name, "expected true or false", parse_flag)?
-                .unwrap_or(default))
-        };
+        let flag = |name, default| get(name).map_or(Ok(default), |var| var.flag());
         Self {
             threshold_us: micros("TENZR_GPU_THRESHOLD_US").map(|us| us.unwrap_or(100)),
             slow_threshold_us: micros("TENZR_GPU_SLOW_THRESHOLD_US"),
@@ -151,31 +149,6 @@ impl GpuTracerConfig {
             idle_poll: self.idle_poll?,
             max_query_sets: self.max_query_sets,
         })
-    }
-}
-
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
-
-impl Variables<'_> {
-    /// An empty variable counts as unset.
-    fn read<T>(
-        &self,
-        name: &str,
-        expected: &str,
-        parse: impl Fn(&str) -> Option<T>,
-    ) -> Result<Option<T>> {
-        (self.0)(name)
-            .filter(|value| !value.trim().is_empty())
-            .map(|value| parse(value.trim()).ok_or_else(|| Error::setting(name, &value, expected)))
-            .transpose()
-    }
-}
-
-fn parse_flag(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "1" | "yes" | "on" => Some(true),
-        "false" | "0" | "no" | "off" => Some(false),
-        _ => None,
     }
 }
 

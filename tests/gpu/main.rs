@@ -16,12 +16,20 @@ macro_rules! on_each_api {
 
 mod devices;
 mod frames;
+mod harm;
 mod kernel;
+#[cfg(target_os = "linux")]
+mod load;
 mod mistakes;
+// It needs the `custom` feature of wgpu, which this one turns on.
+#[cfg(feature = "wgpu-30-auto")]
+mod model;
 mod process;
 mod rig;
 mod sampling;
 mod service;
+#[path = "../shifted_clock/mod.rs"]
+mod shifted_clock;
 #[path = "../support/mod.rs"]
 mod support;
 mod transfers;

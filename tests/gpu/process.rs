@@ -1,44 +1,42 @@
 //! What needs a process of its own: the environment, the exit, and the driver's settings.
 
-use std::process::Command;
-
 use tenzr::TenzrLayer;
 use tenzr::wgpu_30::wgpu::{self, Backend, Features};
 use tenzr::wgpu_30::{GpuTracer, GpuTracerConfig};
 use tracing::info_span;
+use tracing::level_filters::LevelFilter;
 use tracing_subscriber::prelude::*;
 
-use crate::rig::{Rig, all, mark, open, outcomes};
+use crate::rig::{Rig, all, mark, open, outcomes, rerun};
 use crate::support::Collector;
 
-const CHILD: &str = "TENZR_TEST_CHILD";
+on_each_api!(
+    finished_work_is_delivered_at_process_exit,
+    work_in_flight_when_everything_is_dropped_is_delivered_at_exit,
+);
 
-/// Runs the calling test again in a child process, and returns its stderr. There it returns `None`.
-fn rerun(variables: &[(&str, &str)]) -> Option<String> {
-    if std::env::var_os(CHILD).is_some() {
-        return None;
-    }
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OTEL_")) {
-        command.env_remove(name);
-    }
-    command.args([
-        std::thread::current().name().unwrap(),
-        "--exact",
-        "--nocapture",
-    ]);
-    let output = command
-        .env(CHILD, "1")
-        .envs(variables.iter().copied())
-        .output()
-        .unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-    assert!(output.status.success(), "{}: {stderr}", output.status);
-    assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
-    Some(stderr)
+fn work_in_flight_when_everything_is_dropped_is_delivered_at_exit(api: Backend) {
+    let collector = Collector::start();
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url()),
+        ("TENZR_GPU_IDLE_POLL", "false"),
+    ];
+    let Some(stderr) = rerun(&variables) else {
+        tracing_subscriber::registry()
+            .with(TenzrLayer)
+            .with(LevelFilter::INFO)
+            .init();
+        let kernel = open(api, Features::all());
+        let gpu = GpuTracer::new(&kernel.device, &kernel.queue, all()).unwrap();
+        let mut encoder = gpu.encoder("job");
+        kernel.run(encoder.scoped_compute_pass("last"), 200);
+        gpu.submit([encoder]);
+        drop((gpu, kernel));
+        std::process::exit(0);
+    };
+    let tree = collector.spans().tree();
+    assert_eq!(tree, "gpu_kernel: job(gpu_kernel: last)", "{stderr}");
 }
-
-on_each_api!(finished_work_is_delivered_at_process_exit);
 
 fn finished_work_is_delivered_at_process_exit(api: Backend) {
     let collector = Collector::start();

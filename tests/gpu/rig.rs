@@ -1,6 +1,7 @@
 //! A device, a layer and a collector, for one test.
 
 use std::ops::Deref;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use tenzr::wgpu_30::wgpu::{self, Backend, DeviceType, Features};
@@ -39,6 +40,45 @@ pub fn mark(name: &str) {
     tracing::info_span!("mark", otel.name = name);
 }
 
+const CHILD: &str = "TENZR_TEST_CHILD";
+
+/// Runs the calling test again in a child process, and returns its stderr. There it returns `None`.
+pub fn rerun(variables: &[(&str, &str)]) -> Option<String> {
+    if std::env::var_os(CHILD).is_some() {
+        return None;
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OTEL_")) {
+        command.env_remove(name);
+    }
+    command.args([
+        std::thread::current().name().unwrap(),
+        "--exact",
+        "--nocapture",
+    ]);
+    let output = command
+        .env(CHILD, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(output.status.success(), "{}: {stderr}", output.status);
+    assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
+    Some(stderr)
+}
+
+/// Runs `test` in a child process.
+pub fn isolated(test: impl FnOnce()) {
+    isolated_with(&[], test);
+}
+
+pub fn isolated_with(variables: &[(&str, &str)], test: impl FnOnce()) {
+    match rerun(variables) {
+        Some(stderr) => eprint!("{stderr}"),
+        None => test(),
+    }
+}
+
 /// A device with those of its adapter's timestamp features that are in `features`.
 pub fn open(api: Backend, features: Features) -> Kernel {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
@@ -62,14 +102,60 @@ pub fn open(api: Backend, features: Features) -> Kernel {
     Kernel::new(instance, device, queue)
 }
 
-/// Its layer is this thread's subscriber. It dereferences to the device's [`Kernel`].
-pub struct Rig {
+/// A layer that is this thread's subscriber, and what it has sent and said.
+pub struct Layer {
     _entered: DefaultGuard,
-    kernel: Kernel,
     dispatch: Dispatch,
     pub guard: Guard,
     pub collector: Collector,
     messages: Arc<Mutex<Vec<String>>>,
+}
+
+impl Layer {
+    pub fn new(configure: impl FnOnce(Builder) -> Builder) -> Self {
+        let (collector, messages) = (Collector::start(), Arc::<Mutex<Vec<_>>>::default());
+        let heard = Arc::clone(&messages);
+        let builder = collector
+            .builder()
+            .diagnostics(move |text| heard.lock().unwrap().push(text.into()));
+        let (dispatch, guard) = support::subscriber(configure(builder));
+        Self {
+            _entered: dispatcher::set_default(&dispatch),
+            dispatch,
+            guard,
+            collector,
+            messages,
+        }
+    }
+
+    pub fn on_threads<T: Send>(&self, count: usize, run: impl Fn(usize) -> T + Sync) -> Vec<T> {
+        let (dispatch, run) = (&self.dispatch, &run);
+        std::thread::scope(|scope| {
+            let spawn = |at| scope.spawn(move || dispatcher::with_default(dispatch, || run(at)));
+            let threads: Vec<_> = (0..count).map(spawn).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap())
+                .collect()
+        })
+    }
+
+    /// Everything so far. The layer's flush collects from the GPU too.
+    pub fn spans(&self) -> Spans {
+        self.guard.flush().unwrap();
+        self.collector.spans()
+    }
+
+    pub fn messages(&self) -> Vec<String> {
+        self.guard.flush().unwrap();
+        self.messages.lock().unwrap().clone()
+    }
+}
+
+/// A layer and a real device. It dereferences to the device's [`Kernel`].
+pub struct Rig {
+    kernel: Kernel,
+    pub layer: Layer,
 }
 
 impl Rig {
@@ -82,19 +168,9 @@ impl Rig {
         features: Features,
         configure: impl FnOnce(Builder) -> Builder,
     ) -> Self {
-        let (collector, messages) = (Collector::start(), Arc::<Mutex<Vec<_>>>::default());
-        let heard = Arc::clone(&messages);
-        let builder = collector
-            .builder()
-            .diagnostics(move |it| heard.lock().unwrap().push(it.into()));
-        let (dispatch, guard) = support::subscriber(configure(builder));
         Self {
             kernel: open(api, features),
-            _entered: dispatcher::set_default(&dispatch),
-            dispatch,
-            guard,
-            collector,
-            messages,
+            layer: Layer::new(configure),
         }
     }
 
@@ -115,30 +191,23 @@ impl Rig {
     }
 
     pub fn on_threads<T: Send>(&self, count: usize, run: impl Fn(usize) -> T + Sync) -> Vec<T> {
-        let (dispatch, run) = (&self.dispatch, &run);
-        std::thread::scope(|scope| {
-            let spawn = |at| scope.spawn(move || dispatcher::with_default(dispatch, || run(at)));
-            let threads: Vec<_> = (0..count).map(spawn).collect();
-            threads.into_iter().map(|it| it.join().unwrap()).collect()
-        })
+        self.layer.on_threads(count, run)
     }
 
-    /// Everything so far. The layer's flush collects from the GPU too.
+    /// Waits for the device, and returns everything so far.
     pub fn spans(&self) -> Spans {
         self.wait();
-        self.guard.flush().unwrap();
-        self.collector.spans()
+        self.layer.spans()
     }
 
     /// Waits, and does nothing to help the spans along.
     #[track_caller]
     pub fn wait_until(&self, holds: impl Fn(&Spans) -> bool) {
-        support::eventually("the spans arrive", || holds(&self.collector.spans()));
+        support::eventually("the spans arrive", || holds(&self.layer.collector.spans()));
     }
 
     pub fn messages(&self) -> Vec<String> {
-        self.guard.flush().unwrap();
-        self.messages.lock().unwrap().clone()
+        self.layer.messages()
     }
 }
 

@@ -157,7 +157,7 @@ fn omitted_kernels_are_in_the_histogram_once_metrics_are_on(api: Backend) {
         (0..7).for_each(|_| _ = rig.job(&gpu, "pass"));
         assert_eq!(rig.spans().len(), 0);
 
-        let mut metrics = rig.collector.metrics().into_iter();
+        let mut metrics = rig.layer.collector.metrics().into_iter();
         let metric = metrics.rfind(|it| it.name == "gpu.kernel.duration");
         assert_eq!(metric.is_some(), on);
         let Some(Data::Histogram(histogram)) = metric.and_then(|it| it.data) else {

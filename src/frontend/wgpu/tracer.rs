@@ -58,6 +58,9 @@ impl GpuTracer {
         config: GpuTracerConfig,
     ) -> Result<Self> {
         let settings = config.check()?;
+        // Until this call, a traced device hides the timestamp features that it added.
+        #[cfg(feature = "wgpu-30-auto")]
+        super::auto::share_with_tracer(device);
         let adapter = device.adapter_info();
         let is_metal = adapter.backend == wgpu::Backend::Metal;
         let limit = SetLimit::new(settings.max_query_sets, is_metal);

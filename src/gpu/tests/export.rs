@@ -67,7 +67,7 @@ fn run(threshold_us: u64, batches: impl IntoIterator<Item = Vec<Scope>>) -> Outc
     let captured: Batch = captured.lock().unwrap().clone();
     let mut wire = Vec::new();
     for span in captured.spans().filter(|it| it.head.export) {
-        Encoder::new(Encoding::default()).append(&span, 0, &mut wire);
+        Encoder::new(Encoding::default()).encode(&span, &mut wire);
     }
     let (sent, messages) = (
         ScopeSpans::decode(&*wire).unwrap().spans,

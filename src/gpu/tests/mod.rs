@@ -2,6 +2,7 @@
 
 mod clock;
 mod export;
+mod readings;
 mod sampling;
 
 use super::{Scope, Timing, Window};

@@ -1,0 +1,227 @@
+//! The simulated hardware. It works out a submission's times at the submit, and shows the results
+//! once the real clock has reached them. A dispatch of `n` workgroups takes `n` microseconds.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::Platform;
+
+pub type Callback = Box<dyn FnOnce() + Send>;
+
+/// The query sets of the process, now and at their peak.
+static LIVE_SETS: AtomicUsize = AtomicUsize::new(0);
+pub static MOST_SETS: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Query {
+    ticks: u64,
+    earlier_ticks: u64,
+    /// When the submission that wrote `ticks` is complete.
+    settled: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub struct Queries(Mutex<Vec<Query>>);
+
+impl Queries {
+    pub fn new(count: u32) -> Self {
+        MOST_SETS.fetch_max(LIVE_SETS.fetch_add(1, SeqCst) + 1, SeqCst);
+        Self(Mutex::new(vec![Query::default(); count as usize]))
+    }
+}
+
+impl Drop for Queries {
+    fn drop(&mut self) {
+        LIVE_SETS.fetch_sub(1, SeqCst);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mapping {
+    Unmapped,
+    Requested,
+    Mapped,
+}
+
+#[derive(Debug)]
+pub struct Memory {
+    pub bytes: Vec<u8>,
+    pub mapping: Mapping,
+    pub busy_until: Instant,
+}
+
+pub type Buffer = Arc<Mutex<Memory>>;
+pub type Slot = (Arc<Queries>, u32);
+
+#[derive(Debug)]
+pub enum Command {
+    BeginPass(String, Option<Slot>),
+    Dispatch(Duration),
+    EndPass(Option<Slot>),
+    Stamp(Slot),
+    Resolve(Arc<Queries>, std::ops::Range<u32>, Buffer, usize),
+    Copy(Buffer, usize, Buffer, usize, usize),
+}
+
+/// When a pass really ran.
+#[derive(Clone, Debug)]
+pub struct Truth {
+    pub label: String,
+    pub start: Instant,
+    pub end: Instant,
+}
+
+pub struct State {
+    pub passes: Vec<Truth>,
+    /// What wgpu's validation would have refused.
+    pub errors: Vec<&'static str>,
+    /// When each submission is complete. The first has the index 1.
+    pub submissions: Vec<Instant>,
+    pub callbacks: Vec<(Instant, Callback)>,
+    random: fastrand::Rng,
+}
+
+pub struct Machine {
+    pub platform: Platform,
+    made: Instant,
+    state: Mutex<State>,
+}
+
+impl std::fmt::Debug for Machine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.platform.fmt(f)
+    }
+}
+
+impl Machine {
+    pub fn new(platform: Platform) -> Arc<Self> {
+        Arc::new(Self {
+            platform,
+            made: Instant::now(),
+            state: Mutex::new(State {
+                passes: Vec::new(),
+                errors: Vec::new(),
+                submissions: Vec::new(),
+                callbacks: Vec::new(),
+                random: fastrand::Rng::with_seed(9),
+            }),
+        })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    pub fn busy_until(&self) -> Instant {
+        self.state()
+            .submissions
+            .last()
+            .copied()
+            .unwrap_or(self.made)
+    }
+
+    /// Runs the callbacks that are due, and says whether the queue is empty.
+    pub fn poll(&self) -> bool {
+        let (mut state, now) = (self.state(), Instant::now());
+        let due: Vec<_> = state
+            .callbacks
+            .extract_if(.., |(at, _)| *at <= now)
+            .collect();
+        let is_empty = state.submissions.last().is_none_or(|&end| end <= now);
+        drop(state);
+        due.into_iter().for_each(|(_, callback)| callback());
+        is_empty
+    }
+
+    pub fn submit(&self, commands: Vec<Command>) -> u64 {
+        let (mut state, now) = (self.state(), Instant::now());
+        let launch = now + self.platform.launch;
+        let first = (state.submissions.last()).map_or(launch, |&end| end.max(launch));
+        let (stamps, end) = self.schedule(&commands, first, &mut state.passes);
+        let sees_early = state.random.u32(..100) < self.platform.early_resolves_valid;
+        for (command, stamp) in commands.iter().zip(stamps) {
+            let mut write = |buffer: &Buffer, offset: usize, bytes: &[u8]| {
+                let mut memory = buffer.lock().unwrap();
+                if memory.mapping != Mapping::Unmapped {
+                    state.errors.push("a submitted buffer is mapped");
+                }
+                memory.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+                memory.busy_until = end;
+            };
+            match (command, stamp) {
+                (
+                    Command::BeginPass(_, Some((set, index)))
+                    | Command::EndPass(Some((set, index)))
+                    | Command::Stamp((set, index)),
+                    Some(at),
+                ) => {
+                    let query = &mut set.0.lock().unwrap()[*index as usize];
+                    query.earlier_ticks = std::mem::replace(&mut query.ticks, self.ticks(at));
+                    query.settled = Some(end);
+                }
+                (Command::Resolve(set, range, to, offset), _) => {
+                    let queries = set.0.lock().unwrap();
+                    let read = |index| match queries[index as usize] {
+                        query if sees_early || query.settled <= Some(now) => query.ticks,
+                        query => query.earlier_ticks,
+                    };
+                    let ticks: Vec<u64> = range.clone().map(read).collect();
+                    write(to, *offset, bytemuck::cast_slice(&ticks));
+                }
+                (Command::Copy(from, from_offset, to, to_offset, size), _) => {
+                    let bytes = from.lock().unwrap().bytes[*from_offset..][..*size].to_vec();
+                    write(to, *to_offset, &bytes);
+                }
+                _ => {}
+            }
+        }
+        state.submissions.push(end);
+        state.submissions.len() as u64
+    }
+
+    /// The time that each command stamps, if it does, and the end of them all.
+    fn schedule(
+        &self,
+        commands: &[Command],
+        first: Instant,
+        passes: &mut Vec<Truth>,
+    ) -> (Vec<Option<Instant>>, Instant) {
+        let mut stamps = vec![None; commands.len()];
+        // Where the next pass starts, how far the current one has got, and the end of all so far.
+        let (mut next, mut cursor, mut end) = (first, first, first);
+        let mut begun = (0, "");
+        for (index, command) in commands.iter().enumerate() {
+            match command {
+                Command::BeginPass(label, _) => (begun, cursor) = ((index, label.as_str()), next),
+                Command::Dispatch(duration) => {
+                    cursor += *duration;
+                    end = end.max(cursor);
+                }
+                Command::EndPass(_) if cursor == next && self.platform.skips_empty_passes => {}
+                Command::EndPass(_) => {
+                    (stamps[begun.0], stamps[index]) = (Some(next), Some(cursor));
+                    passes.push(Truth {
+                        label: begun.1.into(),
+                        start: next,
+                        end: cursor,
+                    });
+                    next = cursor - (cursor - next).mul_f64(self.platform.overlap);
+                }
+                Command::Stamp(_) => stamps[index] = Some(end),
+                Command::Resolve(..) | Command::Copy(..) => {}
+            }
+        }
+        (stamps, end + Duration::from_micros(5))
+    }
+
+    fn ticks(&self, at: Instant) -> u64 {
+        let platform = &self.platform;
+        let elapsed_ns = (at - self.made).as_nanos() as f64 * (1.0 + platform.drift_ppm / 1e6);
+        let ticks = platform.first_ticks + (elapsed_ns / f64::from(platform.period_ns)) as u64;
+        match platform.is_broken {
+            true => 0,
+            false => ticks & (u64::MAX >> (64 - platform.valid_bits)),
+        }
+    }
+}
