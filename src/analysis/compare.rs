@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::units::{counted, duration, percent, short, sum};
 use super::{KernelSummary, ProfileSummary};
+use crate::format::split_number;
 use crate::{Error, ErrorKind, Result};
 
 /// How much slower a run may be before it is a regression, unless another threshold is given.
@@ -33,12 +34,14 @@ pub struct Comparison {
     pub regressed: bool,
     /// The threshold that was applied.
     pub threshold_pct: f64,
-    /// The duration of the whole trace, less what JAX's profiler takes to start and stop.
+    /// The duration of the whole trace, less what the profiler takes to start and stop.
     pub total: Change,
     /// The busy time of all devices together.
     pub busy: Change,
     /// The total time of each kernel, collective and copy, the largest increase first.
     pub kernels: Vec<Change>,
+    /// Both runs have steps of one name, so the counts of `total` and `busy` are those of the steps.
+    pub(super) per_step: bool,
 }
 
 /// One figure in two runs.
@@ -160,6 +163,8 @@ impl ProfileSummary {
 
     /// Compares this run with `base`, overall and kernel by kernel.
     ///
+    /// If both runs have steps of one name, their duration and busy time are judged per step.
+    ///
     /// It is a regression if the duration or the busy time grew by more than the threshold, or if
     /// a kernel's mean time did and that cost at least 1% of the baseline's busy time.
     ///
@@ -175,13 +180,30 @@ impl ProfileSummary {
         base.require_events("baseline trace")?;
         self.require_events("new trace")?;
         let busy_us = |run: &Self| sum(run.devices.iter().map(|device| device.busy_us));
-        let total = Change::whole(
-            "total duration",
-            base.run_us(),
-            self.run_us(),
-            threshold_pct,
+        let step_name = |run: &Self| {
+            run.steps
+                .first()
+                .map(|step| split_number(&step.name).0.to_owned())
+        };
+        let per_step = step_name(base).is_some() && step_name(base) == step_name(self);
+        let count = |run: &Self| if per_step { run.steps.len() as u64 } else { 1 };
+        let overall = |name, figure: fn(&Self) -> f64| {
+            let (base_us, new_us) = (figure(base), figure(self));
+            let (base_count, new_count) = (count(base), count(self));
+            let change = Change {
+                base_us,
+                new_us,
+                base_count,
+                new_count,
+                ..Change::absent(name)
+            };
+            change.judged(threshold_pct, 0.0)
+        };
+        let (total, busy) = (
+            overall("total duration", Self::run_us),
+            overall("GPU busy time", busy_us),
         );
-        let busy = Change::whole("GPU busy time", busy_us(base), busy_us(self), threshold_pct);
+        let scale = count(self) as f64 / count(base) as f64;
 
         let mut table = BTreeMap::<_, Change>::new();
         for work in base.work() {
@@ -194,10 +216,12 @@ impl ProfileSummary {
             let change = change.or_insert_with(|| Change::absent(&work.name));
             (change.new_us, change.new_count) = (work.total_us, work.count);
         }
-        let noise_us = busy.base_us * NOISE_PCT / 100.0;
+        let noise_us = busy.base_us * scale * NOISE_PCT / 100.0;
         let judge = |change: Change| change.judged(threshold_pct, noise_us);
         let mut kernels: Vec<_> = table.into_values().map(judge).collect();
-        kernels.sort_by(|a, b| (b.new_us - b.base_us).total_cmp(&(a.new_us - a.base_us)));
+        kernels.sort_by(|a, b| {
+            (b.new_us - b.base_us * scale).total_cmp(&(a.new_us - a.base_us * scale))
+        });
         let regressed = [&total, &busy]
             .into_iter()
             .chain(&kernels)
@@ -208,6 +232,7 @@ impl ProfileSummary {
             total,
             busy,
             kernels,
+            per_step,
         })
     }
 

@@ -1,13 +1,13 @@
-//! The spans on the host: their total and self time, and which of them matter to the GPU.
+//! The spans on the host: their total and self time, and the part of a trace that is the program's.
 
 use std::ops::Range;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::HostSpanStats;
 use super::devices::Union;
 use super::units::us;
-use crate::format::{Event, Kind, Nesting, Trace, classify};
+use crate::format::{Event, Kind, Nesting, Steps, Trace, classify};
 
 #[derive(Default)]
 struct Totals {
@@ -25,6 +25,12 @@ pub(super) fn spans(trace: &Trace) -> Vec<HostSpanStats> {
             .enumerate()
             .filter(|(_, event)| event.kind.is_host())
     };
+    let active_ns = |event: &Event| {
+        trace
+            .busy_ns
+            .get(event.serial)
+            .unwrap_or(event.duration_ns())
+    };
     // The spans that have ids, by id, each with what its children have covered so far.
     let identified = on_host().filter_map(|(_, event)| {
         Some((trace.ids(event)?.span, event, Union::from(event.start_ns)))
@@ -39,7 +45,7 @@ pub(super) fn spans(trace: &Trace) -> Vec<HostSpanStats> {
     for (index, event) in on_host() {
         let totals = table.entry(event.name).or_default();
         totals.count += 1;
-        totals.total_ns += i128::from(event.duration_ns());
+        totals.total_ns += i128::from(active_ns(event));
         totals.is_sync |= event.kind == Kind::Sync;
         let (parent, children) = if let Some(ids) = trace.ids(event) {
             let Ok(found) = identified.binary_search_by_key(&ids.parent, |span| span.0) else {
@@ -57,7 +63,10 @@ pub(super) fn spans(trace: &Trace) -> Vec<HostSpanStats> {
                 enclosing.entry((event.track, depth - 1)).or_default(),
             )
         };
-        let covered_ns = children.add(event.start_ns, event.end_ns.min(parent.end_ns));
+        // Children cannot cover more than the time for which they or their parent were entered.
+        let room_ns = (active_ns(parent) - children.covered_ns()).max(0);
+        let new_ns = children.add(event.start_ns, event.end_ns.min(parent.end_ns));
+        let covered_ns = new_ns.min(active_ns(event)).min(room_ns);
         table.entry(parent.name).or_default().covered_ns += i128::from(covered_ns);
     }
 
@@ -77,50 +86,45 @@ pub(super) fn spans(trace: &Trace) -> Vec<HostSpanStats> {
     stats
 }
 
-/// The events whose names pass `test`, which is run once for each name.
-fn named(trace: &Trace, test: impl Fn(&str) -> bool) -> impl Iterator<Item = &Event> {
-    let passes: Vec<_> = trace.names.iter().map(|name| test(name)).collect();
-    let events = trace.events.iter();
-    events.filter(move |event| passes[event.name as usize])
-}
-
-/// The trace, less the seconds that JAX's profiler records of its own starting and stopping.
-pub(super) fn run_ns(trace: &Trace) -> Range<i64> {
+/// The trace, less what a profiler records of its own starting and stopping.
+pub(super) fn run_ns(trace: &Trace, steps: &Steps) -> Range<i64> {
     let whole = trace.window_ns();
-    let call = |function| {
-        named(trace, move |name| {
-            classify::is_profiler_call(name, function)
-        })
+    let extent = |events: &mut dyn Iterator<Item = &Event>| {
+        let times = events.map(|event| event.start_ns..event.end_ns);
+        times.reduce(|all, time| all.start.min(time.start)..all.end.max(time.end))
     };
-    let started = call("start_trace").next().map(|call| call.end_ns);
-    let stopping = call("stop_trace").last().map(|call| call.start_ns);
-    let mut run = started.unwrap_or(whole.start)..stopping.unwrap_or(whole.end);
-    for work in trace.events.iter().filter(|event| event.kind.is_work()) {
-        run = run.start.min(work.start_ns)..run.end.max(work.end_ns);
-    }
-    if run.is_empty() { whole } else { run }
-}
-
-/// The first of `spans` that is no wait, is part of the `run`, and is on a thread that launches
-/// kernels if the trace shows any. A background thread's long sleep delays no GPU.
-pub(super) fn suspect<'s>(
-    trace: &Trace,
-    run: &Range<i64>,
-    spans: &'s [HostSpanStats],
-) -> Option<&'s HostSpanStats> {
-    let launches = named(trace, classify::is_launch).filter(|event| event.kind.is_host());
-    let threads: HashSet<u32> = launches.map(|event| event.track).collect();
-    let candidates = trace.events.iter().filter(|event| {
-        event.kind == Kind::Host
-            && (run.start < event.end_ns && event.start_ns < run.end)
-            && (threads.is_empty() || threads.contains(&event.track))
-    });
-    let names: HashSet<u32> = candidates.map(|event| event.name).collect();
-    let names: HashSet<&str> = names
-        .into_iter()
-        .map(|name| &*trace.names[name as usize])
-        .collect();
-    spans
+    let jax_calls = |function| {
+        let is_call = trace.names_that(|name| classify::is_profiler_call(name, function));
+        trace
+            .events
+            .iter()
+            .filter(move |event| is_call[event.name as usize])
+    };
+    let is_bracket = |event: &Event| {
+        &*trace.categories[usize::from(event.category)] == classify::PYTORCH_BRACKET
+    };
+    let on_host = if steps.are_pytorchs(trace) {
+        extent(
+            &mut steps
+                .events
+                .iter()
+                .map(|&index| &trace.events[index as usize]),
+        )
+    } else if trace
+        .events
         .iter()
-        .find(|span| !span.is_sync && names.contains(&*span.name))
+        .any(|event| event.kind == Kind::Scope && is_bracket(event))
+    {
+        extent(&mut trace.events.iter().filter(|event| event.kind.is_host()))
+    } else {
+        let started = jax_calls("start_trace").next().map(|call| call.end_ns);
+        let stopping = jax_calls("stop_trace")
+            .next_back()
+            .map(|call| call.start_ns);
+        Some(started.unwrap_or(whole.start)..stopping.unwrap_or(whole.end))
+    };
+    let on_device = extent(&mut trace.events.iter().filter(|event| event.kind.is_work()));
+    let both = on_host.into_iter().chain(on_device);
+    let run = both.reduce(|host, device| host.start.min(device.start)..host.end.max(device.end));
+    run.filter(|run| !run.is_empty()).unwrap_or(whole)
 }

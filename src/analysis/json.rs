@@ -23,7 +23,12 @@ impl ProfileSummary {
 
     pub(super) fn json(&self) -> Value {
         let found = self.identify_bottlenecks();
-        fields!(self; total_events, total_duration_us, lost_records, warnings;
+        let idle_causes = self.busiest().map_or(&[][..], |device| &device.idle_causes);
+        let mut object = fields!(self; total_events, total_duration_us, lost_records, warnings, requests, steps;
+            "idle_causes": idle_causes,
+            "launchers": self.launchers.by_operation,
+            "launchers_by_module": self.launchers.by_module,
+            "launchers_by_line": self.launchers.by_line,
             "devices": list(&self.devices, device),
             "kernels": list(&self.kernels, work),
             "transfers": list(&self.transfers, work),
@@ -31,7 +36,14 @@ impl ProfileSummary {
             "hardware": list(&self.hardware, hardware),
             "bottleneck": fields!(found; compute_to_comm_ratio, memory_transfer_pct, collective_comm_pct,
                 collective_overlap_pct, recommendations;
-                "primary_bottleneck": found.primary_bottleneck.name()))
+                "primary_bottleneck": found.primary_bottleneck.name()));
+        if !self.ranks.rows.is_empty() {
+            object["ranks"] = json!(self.ranks.rows);
+            object["straggler"] = json!(self.ranks.straggler);
+            object["collectives"] = json!(self.ranks.collectives);
+            object["shown_rank"] = json!(self.ranks.shown);
+        }
+        object
     }
 }
 
@@ -56,7 +68,7 @@ fn change(it: &Change) -> Value {
 impl Comparison {
     /// The comparison as one JSON object, whose keys are the names of the fields.
     pub fn to_json(&self) -> String {
-        let value = fields!(self; regressed, threshold_pct;
+        let value = fields!(self; regressed, threshold_pct, per_step;
             "total": change(&self.total), "busy": change(&self.busy), "kernels": list(&self.kernels, change));
         format!("{value:#}")
     }

@@ -15,14 +15,22 @@
 //! # Ok::<(), tenzr::Error>(())
 //! ```
 
+mod advice;
 mod bottleneck;
 mod compare;
 mod devices;
+mod files;
 mod hardware;
 mod host;
 mod html;
+mod idle;
 mod json;
+mod launchers;
+mod lineage;
+mod ranks;
 mod report;
+mod requests;
+mod steps;
 mod summary;
 mod units;
 

@@ -1,10 +1,19 @@
 //! The figures that describe a trace.
 
+use super::idle::IdleCause;
+use super::launchers::{Launchers, launchers};
+use super::lineage::Lineage;
+use super::ranks::{self, CollectiveRuns, Member, Ranks};
+use super::requests::{Request, requests};
+use super::steps::{Step, steps};
 use super::units::us;
 use super::{devices, hardware, host};
 use crate::format::Trace;
 
 /// Where the time of a trace went. Get one from [`Trace::summary`].
+///
+/// [`format_report`](Self::format_report) and [`to_json`](Self::to_json) also give the slowest
+/// requests, the causes of idle time, device time by launcher, the steps and the ranks.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ProfileSummary {
@@ -28,14 +37,36 @@ pub struct ProfileSummary {
     pub warnings: Vec<String>,
     /// The part of the total duration in which the profiler itself was starting or stopping.
     pub(super) profiler_us: f64,
-    /// The host span that an idle GPU most likely waits for.
-    pub(super) suspect: Option<HostSpanStats>,
+    pub(super) requests: Vec<Request>,
+    pub(super) launchers: Launchers,
+    pub(super) steps: Vec<Step>,
+    pub(super) ranks: Ranks,
+    /// The process's number in its job, if the file says.
+    pub(super) rank: Option<u64>,
+    /// So much device work is missing from the trace that idle time means nothing.
+    pub(super) lacks_work: bool,
+    /// The names of work whose duration cannot be trusted.
+    pub(super) overruns: Vec<String>,
 }
 
 impl ProfileSummary {
     /// The total duration, less the profiler's own.
     pub(super) fn run_us(&self) -> f64 {
         self.total_duration_us - self.profiler_us
+    }
+
+    /// The device that the bottleneck and the idle causes are about. Waiting for a straggler makes
+    /// the others look as busy as it is.
+    pub(super) fn busiest(&self) -> Option<&DeviceSummary> {
+        let slow = self.ranks.straggler.as_ref();
+        let row = slow.and_then(|slow| self.ranks.rows.iter().find(|row| row.rank == slow.rank));
+        let straggler =
+            row.and_then(|row| self.devices.iter().find(|device| device.name == row.device));
+        straggler.or_else(|| {
+            self.devices
+                .iter()
+                .min_by(|a, b| b.busy_us.total_cmp(&a.busy_us))
+        })
     }
 }
 
@@ -63,8 +94,24 @@ pub struct DeviceSummary {
     pub exposed_collective_us: f64,
     /// Time, anywhere in the trace, in which the host waited for a device while this one had no work.
     pub exposed_sync_us: f64,
-    /// The longest stretch with no work, and the work that ended it.
-    pub(super) longest_gap: Option<(f64, String)>,
+    pub(super) longest_gap: Option<Gap>,
+    /// Its own part of the tables, by total time.
+    pub(super) work: Vec<KernelSummary>,
+    pub(super) kernel_runs: u64,
+    /// The runs that took less than their launch, and that were not part of a graph.
+    pub(super) brief_launches: u64,
+    pub(super) idle_causes: Vec<IdleCause>,
+    pub(super) collective_runs: CollectiveRuns,
+}
+
+/// A stretch in which a device has no work.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Gap {
+    /// From the start of the trace.
+    pub start_us: f64,
+    pub length_us: f64,
+    /// The work that ends it.
+    pub before: String,
 }
 
 /// What kind of work a device did.
@@ -123,7 +170,7 @@ pub struct HostSpanStats {
     pub name: String,
     /// How many there are.
     pub count: u64,
-    /// The sum of their durations.
+    /// The sum of their durations. One that is entered many times counts its busy time.
     pub total_us: f64,
     /// The part of that which their children on the host do not cover.
     pub self_us: f64,
@@ -162,26 +209,63 @@ pub struct Throttling {
 impl Trace {
     /// Analyses the trace.
     pub fn summary(&self) -> ProfileSummary {
-        let window = self.window_ns();
-        let (transfers, kernels) = devices::work(self)
-            .into_iter()
-            .partition(|stats| matches!(stats.kind, WorkKind::Transfer | WorkKind::Memset));
-        let (run, host_spans) = (host::run_ns(self), host::spans(self));
-        ProfileSummary {
-            profiler_us: us((window.end - window.start) - (run.end - run.start)),
-            suspect: host::suspect(self, &run, &host_spans).cloned(),
-            total_events: self.events.len() as u64,
-            total_duration_us: us(window.end - window.start),
-            devices: devices::devices(self),
-            kernels,
-            transfers,
-            host_spans,
-            hardware: hardware::hardware(self),
-            lost_records: self
-                .lost
-                .iter()
-                .fold(0, |sum, (_, count)| sum.saturating_add(*count)),
-            warnings: self.warnings.clone(),
-        }
+        summarize(&Lineage::new(self))
     }
+}
+
+pub(super) fn summarize(lineage: &Lineage) -> ProfileSummary {
+    let trace = lineage.trace;
+    let (window, found_steps) = (
+        trace.window_ns(),
+        trace.steps(&lineage.parents, &lineage.order),
+    );
+    let run = host::run_ns(trace, &found_steps);
+    let (devices, work) = devices::devices(lineage, &run);
+    let is_copy = |row: &KernelSummary| matches!(row.kind, WorkKind::Transfer | WorkKind::Memset);
+    let (transfers, kernels) = work.into_iter().partition(is_copy);
+    let mut summary = ProfileSummary {
+        total_events: trace.events.len() as u64,
+        total_duration_us: us(window.end - window.start),
+        devices,
+        kernels,
+        transfers,
+        host_spans: host::spans(trace),
+        hardware: hardware::hardware(trace),
+        lost_records: trace
+            .lost
+            .iter()
+            .fold(0, |sum, (_, count)| sum.saturating_add(*count)),
+        warnings: trace.warnings.clone(),
+        profiler_us: us((window.end - window.start) - (run.end - run.start)),
+        requests: requests(lineage),
+        launchers: launchers(lineage),
+        steps: steps(lineage, &found_steps),
+        ranks: Ranks::default(),
+        rank: trace.rank,
+        lacks_work: trace.lacks_work,
+        overruns: trace
+            .overruns
+            .iter()
+            .map(|&name| trace.names[name as usize].to_string())
+            .collect(),
+    };
+    // The devices of one file that share collectives are ranks too.
+    let communicating = summary
+        .devices
+        .iter()
+        .filter(|device| !device.collective_runs.is_empty());
+    let members: Vec<_> = (0..)
+        .zip(communicating)
+        .map(|(rank, device)| Member {
+            rank,
+            file: &summary,
+            device,
+        })
+        .collect();
+    if members.len() > 1 {
+        let mut warnings = Vec::new();
+        summary.ranks = ranks::compare(&members, &mut warnings);
+        summary.warnings.extend(warnings);
+    }
+    summary
 }

@@ -61,6 +61,11 @@ pub(super) fn short(name: &str) -> String {
     )
 }
 
+/// A [`short`] name between backticks, within which it has none.
+pub(super) fn quoted(name: &str) -> String {
+    format!("`{}`", short(name).replace('`', "'"))
+}
+
 /// Orders "GPU 2" before "GPU 10".
 pub(super) fn natural_order(name: &str) -> Vec<(usize, Vec<u8>)> {
     let runs = name

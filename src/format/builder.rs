@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::json::MAX_NS;
-use super::trace::{Counter, Detail, Event, Flow, FlowPhase, Group, SECOND_NS, Track};
-use super::{Kind, LAUNCH, Output, Slice, Trace, classify};
+use super::trace::{Counter, Event, Flow, FlowPhase, Group, SECOND_NS, Track};
+use super::{Kind, LAUNCH, Output, Slice, Trace, classify, repair};
 
 #[derive(Default)]
 struct Interner {
@@ -33,6 +33,8 @@ pub(super) struct TraceBuilder {
     categories: Interner,
     counters: HashMap<u32, HashMap<String, usize>>,
     keeps_attributes: bool,
+    /// What the user said that further collectives have in their names.
+    pub collectives: Vec<String>,
     /// Events beyond what a serial number can count.
     overflow: u64,
 }
@@ -47,6 +49,7 @@ impl TraceBuilder {
             categories,
             counters: HashMap::default(),
             keeps_attributes,
+            collectives: Vec::new(),
             overflow: 0,
         }
     }
@@ -101,12 +104,34 @@ impl TraceBuilder {
             && !attributes.is_empty()
         {
             let start = text.len();
-            if !detail.attributes.is_empty() {
-                text.extend_from_within(detail.attributes.clone());
+            if detail.start != detail.end {
+                text.extend_from_within(detail.clone());
                 text.push(b',');
             }
             text.extend_from_slice(attributes);
-            detail.attributes = start..text.len();
+            *detail = start..text.len();
+        }
+    }
+
+    fn add_facts(&mut self, serial: u32, slice: &Slice) {
+        let (trace, facts) = (&mut self.trace, &slice.facts);
+        trace.ids.push(serial, slice.ids);
+        trace.bytes.push(serial, slice.bytes);
+        let correlation = Some(slice.correlation).filter(|number| *number != 0);
+        trace.correlations.push(serial, correlation);
+        trace.process_groups.push(serial, facts.process_group);
+        if !slice.kind.is_host() {
+            return trace.queue_waits_ns.push(serial, facts.queue_wait_ns);
+        }
+        if slice.ids.is_some() {
+            let most_ns = slice.end_ns.saturating_sub(slice.start_ns) / 10 * 9;
+            let busy_ns = facts.busy_ns.filter(|ns| (1..most_ns).contains(ns));
+            trace.busy_ns.push(serial, busy_ns);
+            let halves = facts.trace_id.map(|id| [(id >> 64) as u64, id as u64]);
+            trace.trace_ids.push(serial, halves);
+            let line = facts.line.filter(|_| !slice.file.is_empty());
+            let source = line.map(|line| (self.names.index(slice.file), line));
+            trace.sources.push(serial, source);
         }
     }
 
@@ -120,8 +145,11 @@ impl TraceBuilder {
         for counter in &mut trace.counters {
             counter.samples.sort_by_key(|sample| sample.0);
         }
-        classify_by_name(&mut trace);
+        repair::count_unknown_lines_as_work(&mut trace);
+        classify_by_name(&mut trace, &self.collectives);
+        repair::repair(&mut trace);
         mark_enclosing_scopes(&mut trace);
+        repair::warn_of_gaps_in_the_record(&mut trace);
         number_namesakes(&mut trace.groups);
         if self.keeps_attributes && trace.flows.is_empty() {
             trace.flows = launch_arrows(&trace, arrow);
@@ -181,16 +209,9 @@ impl Output for TraceBuilder {
             slow: slice.slow,
         };
         self.trace.events.push(event);
-        self.trace.ids.extend(slice.ids.map(|ids| (serial, ids)));
-        self.trace
-            .bytes
-            .extend(slice.bytes.map(|bytes| (serial, bytes)));
+        self.add_facts(serial, slice);
         if self.keeps_attributes {
-            let correlation = slice.correlation;
-            self.trace.details.push(Detail {
-                correlation,
-                ..Detail::default()
-            });
+            self.trace.details.push(0..0);
             self.extend_attributes(serial, slice.attributes);
         }
     }
@@ -232,15 +253,22 @@ impl Output for TraceBuilder {
     }
 }
 
-/// Finds the collectives among the kernels, and the waits among the host's calls.
-fn classify_by_name(trace: &mut Trace) {
-    let meaning = |name: &Arc<str>| (classify::is_collective(name), classify::is_sync(name));
-    let meanings: Vec<_> = trace.names.iter().map(meaning).collect();
+/// Finds the collectives and copies among the kernels, and the waits among the host's calls.
+fn classify_by_name(trace: &mut Trace, collectives: &[String]) {
+    let kernel_kind = |name: &str| match collectives.iter().any(|part| name.contains(part)) {
+        true => Kind::Collective,
+        false => classify::kernel(name),
+    };
+    let mut kernel_kinds = vec![None; trace.names.len()];
+    let is_sync = trace.names_that(classify::is_sync);
     for event in &mut trace.events {
-        event.kind = match (event.kind, meanings[event.name as usize]) {
-            (Kind::Kernel, (true, _)) => Kind::Collective,
-            (Kind::Host, (_, true)) => Kind::Sync,
-            (kind, _) => kind,
+        let name = event.name as usize;
+        event.kind = match event.kind {
+            Kind::Kernel => {
+                *kernel_kinds[name].get_or_insert_with(|| kernel_kind(&trace.names[name]))
+            }
+            Kind::Host if is_sync[name] => Kind::Sync,
+            kind => kind,
         };
     }
 }

@@ -2,12 +2,17 @@
 
 use super::Kind;
 
+/// The category of the event around a whole profile. In lower case, it is anyone's word.
+pub(crate) const PYTORCH_BRACKET: &str = "Trace";
+
 /// The kind that a Chrome category stands for. PyTorch capitalised them before version 1.12.
 pub(super) fn category(category: &str) -> Kind {
-    const KINDS: [(&str, Kind); 12] = [
+    const KINDS: [(&str, Kind); 14] = [
         ("kernel", Kind::Kernel),
         ("gpu_kernel", Kind::Kernel),
         ("gpu_op", Kind::Kernel),
+        ("mtia_ccp_events", Kind::Kernel),
+        ("mtia_insight", Kind::Scope),
         ("gpu_memcpy", Kind::Transfer),
         ("memcpy", Kind::Transfer),
         ("gpu_transfer", Kind::Transfer),
@@ -18,8 +23,7 @@ pub(super) fn category(category: &str) -> Kind {
         ("gpu_user_annotation", Kind::Scope),
         ("cuda_sync", Kind::Scope),
     ];
-    // PyTorch's bracket around a whole profile. In lower case, it is anyone's word.
-    if category == "Trace" {
+    if category == PYTORCH_BRACKET {
         return Kind::Scope;
     }
     let known = KINDS
@@ -28,14 +32,28 @@ pub(super) fn category(category: &str) -> Kind {
     known.map_or(Kind::Host, |&(_, kind)| kind)
 }
 
+/// Whether a category that is no device work's is known to be the host's.
+pub(super) fn is_host_category(category: &str) -> bool {
+    const ENDINGS: [&str; 6] = [
+        "runtime",
+        "driver",
+        "_op",
+        "operator",
+        "annotation",
+        "function",
+    ];
+    let category = category.to_ascii_lowercase();
+    ENDINGS.iter().any(|ending| category.ends_with(ending))
+}
+
 /// Whether a JAX or TensorFlow process or plane is an accelerator.
 pub(super) fn is_xla_device(name: &str) -> bool {
     name.contains("/device:GPU") || name.contains("/device:TPU")
 }
 
 /// Whether a line of an XLA device holds real work. The others are views of the same work.
-pub(super) fn is_xla_stream(name: &str) -> bool {
-    name.starts_with("Stream #")
+pub(super) fn is_xla_stream(device: &str, line: &str) -> bool {
+    line.starts_with("Stream #") || (line == "XLA Ops" && device.contains("/device:TPU"))
 }
 
 /// The kind of an event on an XLA stream, which has no category.
@@ -47,9 +65,15 @@ pub(super) fn xla_work(name: &str, has_bytes: bool) -> Kind {
     if starts_with("memset") {
         Kind::Memset
     } else if has_bytes
-        || ["memcpy", "CopyDeviceTo", "CopyHostTo"]
-            .into_iter()
-            .any(starts_with)
+        || [
+            "memcpy",
+            "CopyDeviceTo",
+            "CopyHostTo",
+            "copy-start",
+            "copy-done",
+        ]
+        .into_iter()
+        .any(starts_with)
     {
         Kind::Transfer
     } else {
@@ -66,28 +90,157 @@ pub(super) fn xla_copy_bytes(details: &str) -> Option<u64> {
         .ok()
 }
 
-/// Whether a kernel belongs to a communication library. These rename their kernels from release
-/// to release, so any word that starts with the library's name counts.
-pub(super) fn is_collective(name: &str) -> bool {
-    name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| {
-        ["nccl", "rccl", "msccl"].iter().any(|library| {
+/// What a kernel does, by its name.
+pub(super) fn kernel(name: &str) -> Kind {
+    // ONNX Runtime files its copies among the kernels.
+    if name.starts_with("Memcpy") {
+        Kind::Transfer
+    } else if name.starts_with("Memset") {
+        Kind::Memset
+    } else if is_collective(name) {
+        Kind::Collective
+    } else {
+        Kind::Kernel
+    }
+}
+
+/// Libraries that do nothing but communicate. They rename their kernels from release to release,
+/// so any word that starts with the library's name counts.
+const COMMUNICATION_LIBRARIES: [&str; 8] = [
+    "nccl", "rccl", "msccl", "xccl", "oneccl", "hccl", "nvshmem", "rocshmem",
+];
+
+/// Runs of words in the kernels of engines that bring collectives of their own.
+const COLLECTIVE_PHRASES: [&str; 22] = [
+    // XLA, PyTorch's symmetric memory, TensorRT-LLM, FlashInfer and most others.
+    " all reduce ",
+    " allreduce ",
+    " all gather ",
+    " allgather ",
+    " reduce scatter ",
+    " reducescatter ",
+    " all to all ",
+    " alltoall ",
+    " alltoallv ",
+    " collective permute ",
+    " collective broadcast ",
+    " multimem ",
+    // vLLM, SGLang and AITER.
+    " cross device reduce ",
+    " quickreduce ",
+    // Transformer Engine.
+    " userbuffers ",
+    // Expert parallelism: DeepEP, pplx-kernels, MoRI and TensorRT-LLM.
+    " deep ep ",
+    " a 2 a ",
+    " all 2 all ",
+    " ep dispatch ",
+    " ep combine ",
+    " pplx ",
+    " ccl ",
+];
+
+fn is_collective(name: &str) -> bool {
+    // Inductor names a fused kernel after every operation near it, collectives too.
+    const FUSED: [&str; 4] = ["triton_poi_", "triton_per_", "triton_red_", "triton_tem_"];
+    if FUSED.iter().any(|prefix| name.starts_with(prefix)) {
+        return false;
+    }
+    let has_library = name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| {
+        let starts = |library: &&str| {
             word.get(..library.len())
                 .is_some_and(|head| head.eq_ignore_ascii_case(library))
-        })
+        };
+        COMMUNICATION_LIBRARIES.iter().any(starts)
+    });
+    // Template arguments, parameters and an XLA operation's operands say nothing of what it is.
+    let name = name.replace("(anonymous namespace)", "");
+    let words = words(name.split(['<', '(', '=']).next().unwrap_or_default());
+    // A matrix product with a collective fused in, and DeepEP's `get_dispatch_layout`, compute.
+    let computes = words.contains(" gemm ") || words.contains(" layout ");
+    has_library
+        || (!computes
+            && COLLECTIVE_PHRASES
+                .iter()
+                .any(|phrase| words.contains(phrase)))
+}
+
+/// The words and numbers of an identifier in any style, in lower case, each between spaces.
+fn words(identifier: &str) -> String {
+    let (mut words, mut previous) = (String::from(" "), ' ');
+    let mut letters = identifier.chars().take(512).peekable();
+    while let Some(c) = letters.next() {
+        let is_capital_of_word = letters.peek().is_some_and(char::is_ascii_lowercase);
+        let begins_word = (c.is_ascii_uppercase()
+            && (previous.is_ascii_lowercase() || is_capital_of_word))
+            || c.is_ascii_digit() != previous.is_ascii_digit();
+        if (begins_word || !c.is_ascii_alphanumeric()) && !words.ends_with(' ') {
+            words.push(' ');
+        }
+        words.extend(c.is_ascii_alphanumeric().then(|| c.to_ascii_lowercase()));
+        previous = c;
+    }
+    words + " "
+}
+
+/// Whether a collective joins two ranks only, so that the others have no part in it.
+pub(crate) fn is_point_to_point(name: &str) -> bool {
+    let words = words(name.split(['<', '(']).next().unwrap_or_default());
+    [" send ", " recv ", " sendrecv "]
+        .iter()
+        .any(|word| words.contains(word))
+}
+
+/// The size of one element of a PyTorch `dtype`, as its profiler spells them.
+pub(super) fn element_bytes(dtype: &[u8]) -> Option<u64> {
+    Some(match dtype {
+        b"ComplexDouble" => 16,
+        b"Double" | b"Long" | b"UInt64" | b"ComplexFloat" => 8,
+        b"Float" | b"Int" | b"UInt32" | b"ComplexHalf" => 4,
+        b"Half" | b"BFloat16" | b"Short" | b"UInt16" => 2,
+        b"Byte" | b"Char" | b"Bool" => 1,
+        _ => return dtype.starts_with(b"Float8").then_some(1),
     })
 }
 
 /// Whether a host call waits for a device.
 pub(super) fn is_sync(name: &str) -> bool {
-    let driver = name.starts_with("cu") || name.starts_with("hip");
-    (driver && name.trim_end_matches("_ptsz").ends_with("Synchronize"))
+    const WAITS: [&str; 14] = [
+        "urEventWait",
+        "urQueueFinish",
+        "piEventsWait",
+        "piQueueFinish",
+        "clFinish",
+        "clWaitForEvents",
+        "vkWaitForFences",
+        "vkWaitSemaphores",
+        "vkQueueWaitIdle",
+        "vkDeviceWaitIdle",
+        "hsa_signal_wait_scacquire",
+        "hsa_signal_wait_relaxed",
+        "synchronizeStream",
+        "synchronizeDevice",
+    ];
+    let is_driver = ["cu", "hip", "ze", "mtia"]
+        .iter()
+        .any(|api| name.starts_with(api));
+    let call = name.trim_end_matches("_ptsz").trim_end_matches("_spt");
+    (is_driver && call.ends_with("Synchronize"))
+        || WAITS.contains(&name)
         || name.ends_with("BlockHostUntilDone")
         || name.ends_with("BlockUntilReady")
 }
 
 /// Whether a host call hands a kernel or a graph to a device.
 pub(crate) fn is_launch(name: &str) -> bool {
-    (name.starts_with("cu") || name.starts_with("hip")) && name.contains("Launch")
+    let is_driver = ["cu", "hip", "ze", "urEnqueue", "piEnqueue"]
+        .iter()
+        .any(|api| name.starts_with(api));
+    is_driver && name.contains("Launch")
+}
+
+pub(crate) fn is_graph_launch(name: &str) -> bool {
+    is_launch(name) && name.contains("GraphLaunch")
 }
 
 /// Whether a host span is this function of JAX's profiler, such as `$profiler.py:91 start_trace`.

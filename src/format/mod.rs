@@ -13,11 +13,14 @@
 
 mod builder;
 pub(crate) mod classify;
+mod facts;
 pub(crate) mod json;
 mod read;
 mod records;
+mod repair;
 mod send;
 mod sink;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -25,14 +28,16 @@ mod tree;
 mod write;
 
 use builder::TraceBuilder;
+use facts::Facts;
 pub use read::TraceReader;
 pub(crate) use records::TraceRecorder;
 pub use send::{SendOptions, SendReport};
 pub(crate) use sink::{FileSink, QUEUE_FULL};
+pub(crate) use steps::{Steps, split_number};
 pub use trace::Trace;
 pub(crate) use trace::{Counter, Event, Kind};
 use trace::{FlowPhase, Ids, Slice};
-pub(crate) use tree::Nesting;
+pub(crate) use tree::{Nesting, parents_first};
 use write::TraceFile;
 
 /// The version of the files that are written. It rises when an older reader would misread them.

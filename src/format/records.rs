@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::json::{MAX_NS, put, put_float, put_key};
-use super::{FlowPhase, Ids, Kind, LAUNCH, Output, Slice, Trace, TraceBuilder, classify};
+use super::{Facts, FlowPhase, Ids, Kind, LAUNCH, Output, Slice, Trace, TraceBuilder, classify};
 use crate::record::{
     Batch, Class, Named, Note, SpanId, SpanView, StatusCode, Track, ValueRef, keys,
 };
@@ -169,6 +169,11 @@ impl<O: Output> Recorder<O> {
             bytes,
             slow: span.attributes.get(keys::gpu::IS_SLOW) == Some(ValueRef::Bool(true)),
             correlation: 0,
+            facts: facts(span),
+            file: head
+                .callsite
+                .and_then(|callsite| callsite.file())
+                .unwrap_or_default(),
             attributes: &attributes,
         };
         self.output.event(&slice);
@@ -250,6 +255,23 @@ impl<O: Output> Recorder<O> {
     }
 }
 
+/// The same as a reader takes from what [`put_attributes`] writes.
+fn facts(span: SpanView) -> Facts {
+    let head = span.head;
+    Facts {
+        queue_wait_ns: match span.attributes.get(keys::gpu::QUEUE_WAIT_US) {
+            Some(ValueRef::Int(us)) => Some(us.saturating_mul(1000)),
+            Some(ValueRef::Float(us)) => Some((us * 1000.0).round() as i64),
+            _ => None,
+        }
+        .filter(|ns| *ns >= 0),
+        busy_ns: (head.is_async && head.callsite.is_some()).then(|| time(head.busy_ns)),
+        trace_id: Some(head.trace_id.0),
+        process_group: None,
+        line: head.callsite.and_then(|callsite| callsite.line()),
+    }
+}
+
 fn time(time_ns: u64) -> i64 {
     time_ns.min(MAX_NS as u64 - 1) as i64
 }
@@ -288,11 +310,22 @@ fn put_attributes(out: &mut Vec<u8>, span: SpanView) {
 
 fn put_value(out: &mut Vec<u8>, key: &str, value: ValueRef) {
     put_key(out, key);
+    put_bare_value(out, value);
+}
+
+fn put_bare_value(out: &mut Vec<u8>, value: ValueRef) {
     match value {
         ValueRef::Int(int) => put(out, &int),
         ValueRef::Float(float) => put_float(out, float),
         ValueRef::Bool(flag) => put(out, &flag),
         ValueRef::Text(text) => put(out, text),
-        ValueRef::List(list) => put(out, &list.items().collect::<Vec<_>>()),
+        ValueRef::List(list) => {
+            out.push(b'[');
+            for (index, item) in list.values().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                put_bare_value(out, item);
+            }
+            out.push(b']');
+        }
     }
 }

@@ -6,6 +6,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::facts::{Facts, SideTable};
+
 pub(super) const SECOND_NS: i64 = 1_000_000_000;
 
 /// The spans, device work and counters of one run, from a capture or from a file.
@@ -28,12 +30,20 @@ pub struct Trace {
     pub(crate) tracks: Vec<Track>,
     /// By start, and the longest first, so that an event comes before those that it encloses.
     pub(crate) events: Vec<Event>,
-    /// By `Event::serial`, for the events that have them.
-    pub(crate) ids: Vec<(u32, Ids)>,
-    /// By `Event::serial`, for the events that have them.
-    pub(crate) bytes: Vec<(u32, u64)>,
-    /// Indexed by `Event::serial`. Empty if the trace was read without attributes.
-    pub(crate) details: Vec<Detail>,
+    pub(crate) ids: SideTable<Ids>,
+    pub(crate) bytes: SideTable<u64>,
+    /// What a launch and its work share, in the formats that have no ids.
+    pub(crate) correlations: SideTable<u64>,
+    pub(crate) queue_waits_ns: SideTable<i64>,
+    /// Only for spans that were entered for clearly less than their duration.
+    pub(crate) busy_ns: SideTable<i64>,
+    /// Only for spans on the host.
+    pub(crate) trace_ids: SideTable<[u64; 2]>,
+    pub(crate) process_groups: SideTable<u64>,
+    /// A span's file, as an index into `names`, and its line.
+    pub(crate) sources: SideTable<(u32, u32)>,
+    /// The members of a JSON object in `attribute_text`, indexed by `Event::serial`. Empty if the trace was read without attributes.
+    pub(crate) details: Vec<Range<usize>>,
     pub(crate) attribute_text: Vec<u8>,
     /// By time. Empty if the trace was read without attributes.
     pub(crate) flows: Vec<Flow>,
@@ -41,6 +51,14 @@ pub struct Trace {
     /// How many records the producer lost, by cause.
     pub(crate) lost: Vec<(String, u64)>,
     pub(crate) warnings: Vec<String>,
+    /// The process's number in a distributed job, if the file says.
+    pub(crate) rank: Option<u64>,
+    /// So much device work is missing that idle time means nothing.
+    pub(crate) lacks_work: bool,
+    /// The names of work whose end was recorded far too late.
+    pub(crate) overruns: Vec<u32>,
+    /// What the user said that steps are called.
+    pub(crate) step_name: Option<String>,
 }
 
 /// A process, a GPU or a sampled piece of hardware.
@@ -99,14 +117,6 @@ pub(crate) struct Ids {
     pub parent: u64,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Detail {
-    /// The members of a JSON object, in `Trace::attribute_text`.
-    pub attributes: Range<usize>,
-    /// What a launch and its kernel share in PyTorch's and JAX's traces, or zero.
-    pub correlation: u64,
-}
-
 /// One point of an arrow.
 #[derive(Clone, Copy)]
 pub(crate) struct Flow {
@@ -149,6 +159,9 @@ pub(crate) struct Slice<'a> {
     pub bytes: Option<u64>,
     pub slow: bool,
     pub correlation: u64,
+    pub facts: Facts,
+    /// The file that `facts.line` is in.
+    pub file: &'a str,
     /// The members of a JSON object, without braces.
     pub attributes: &'a [u8],
 }
@@ -223,11 +236,6 @@ impl Event {
     }
 }
 
-fn side_entry<T: Copy>(table: &[(u32, T)], serial: u32) -> Option<T> {
-    let index = table.binary_search_by_key(&serial, |entry| entry.0).ok()?;
-    Some(table[index].1)
-}
-
 impl Trace {
     pub(super) fn empty() -> Self {
         Self {
@@ -237,14 +245,24 @@ impl Trace {
             groups: Vec::new(),
             tracks: Vec::new(),
             events: Vec::new(),
-            ids: Vec::new(),
-            bytes: Vec::new(),
+            ids: SideTable::default(),
+            bytes: SideTable::default(),
+            correlations: SideTable::default(),
+            queue_waits_ns: SideTable::default(),
+            busy_ns: SideTable::default(),
+            trace_ids: SideTable::default(),
+            process_groups: SideTable::default(),
+            sources: SideTable::default(),
             details: Vec::new(),
             attribute_text: Vec::new(),
             flows: Vec::new(),
             counters: Vec::new(),
             lost: Vec::new(),
             warnings: Vec::new(),
+            rank: None,
+            lacks_work: false,
+            overruns: Vec::new(),
+            step_name: None,
         }
     }
 
@@ -263,11 +281,16 @@ impl Trace {
     }
 
     pub(crate) fn ids(&self, event: &Event) -> Option<Ids> {
-        side_entry(&self.ids, event.serial)
+        self.ids.get(event.serial)
     }
 
     pub(crate) fn bytes(&self, event: &Event) -> Option<u64> {
-        side_entry(&self.bytes, event.serial)
+        self.bytes.get(event.serial)
+    }
+
+    /// Which of the names pass `test`, which is run once for each.
+    pub(crate) fn names_that(&self, test: impl Fn(&str) -> bool) -> Vec<bool> {
+        self.names.iter().map(|name| test(name)).collect()
     }
 
     pub(crate) fn slice(&self, event: &Event) -> Slice<'_> {
@@ -286,8 +309,11 @@ impl Trace {
             ids: self.ids(event),
             bytes: self.bytes(event),
             slow: event.slow,
-            correlation: detail.correlation,
-            attributes: &self.attribute_text[detail.attributes],
+            correlation: self.correlations.get(event.serial).unwrap_or(0),
+            attributes: &self.attribute_text[detail],
+            // Those that are written out are among the attributes.
+            facts: Facts::default(),
+            file: "",
         }
     }
 

@@ -182,13 +182,13 @@ fn starting_and_stopping_jaxs_profiler_is_neither_a_bottleneck_nor_a_regression(
 }
 
 #[test]
-fn advice_says_when_a_kernels_time_is_over_several_gpus() {
+fn advice_gives_the_figures_of_one_gpu_and_says_which() {
     let gemm =
         |pid| json!({"ph": "X", "cat": "kernel", "name": "gemm", "pid": pid, "ts": 0, "dur": 10});
     let verdict = summary(json!([gemm(0), gemm(1)]).to_string()).identify_bottlenecks();
     let advice = &verdict.recommendations[0];
     assert!(
-        advice.contains("(20.00 µs in 2 runs, over all GPUs)"),
+        advice.contains("on GPU 0") && advice.contains("(10.00 µs in 1 run)"),
         "{advice}"
     );
 }

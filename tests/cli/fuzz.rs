@@ -5,6 +5,7 @@ use serde_json::Value;
 use tenzr::format::{Trace, TraceReader};
 
 use crate::helpers::{FIXTURE, gzip, otlp, otlp_spans, xplane};
+use crate::vendors::{JAEGER, ROCPROF, nsys};
 
 const MIXED: &str = r#"{"deviceProperties":[{"id":0,"name":"X"}],"baseTimeNanoseconds":5,"traceEvents":[
 {"ph":"M","name":"process_name","pid":2,"args":{"name":"/device:GPU:0"}},
@@ -93,6 +94,7 @@ fn check(input: &[u8]) -> bool {
             .iter()
             .all(|it| 0.0 <= it.self_us && it.self_us <= it.total_us)
     );
+    serde_json::from_str::<Value>(&summary.to_json()).unwrap();
     let mut file = Vec::new();
     trace.write_chrome_trace(&mut file).unwrap();
     serde_json::from_slice::<Value>(&file).unwrap();
@@ -110,15 +112,19 @@ fn check(input: &[u8]) -> bool {
 
 #[test]
 fn no_mutation_of_a_trace_breaks_a_reader() {
-    let runs = std::env::var("TENZR_FUZZ_RUNS").map_or(3000, |runs| runs.parse().unwrap());
+    let runs = std::env::var("TENZR_FUZZ_RUNS").map_or(5400, |runs| runs.parse().unwrap());
     let seeds = [
         MIXED.into(),
         FIXTURE.into(),
         otlp(&otlp_spans(Value::from)).into(),
         xplane(),
         gzip(MIXED),
+        JAEGER.into(),
+        ROCPROF.into(),
+        nsys(),
+        zstd::encode_all(MIXED.as_bytes(), 3).unwrap(),
     ];
-    let mut accepted = [0; 5];
+    let mut accepted = [0; 9];
     for run in 0..runs {
         let (mut rng, seed) = (Rng::with_seed(run), run as usize % seeds.len());
         let mut input: Vec<u8> = seeds[seed].clone();
@@ -128,7 +134,7 @@ fn no_mutation_of_a_trace_breaks_a_reader() {
             u64::from(outcome.unwrap_or_else(|_| panic!("run {run}: {}", input.escape_ascii())));
     }
     assert!(
-        accepted.iter().all(|&count| 0 < count && count < runs / 5),
+        accepted.iter().all(|&count| 0 < count && count < runs / 9),
         "{accepted:?}"
     );
 }

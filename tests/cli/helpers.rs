@@ -133,16 +133,6 @@ pub fn otlp(spans: &[Value]) -> String {
 
 /// A GPU plane with a 2 µs kernel and a 1 µs copy on a stream, and a derived line over both.
 pub fn xplane() -> Vec<u8> {
-    fn message(numbers: &[(u32, u64)], parts: &[(u32, &[u8])]) -> Vec<u8> {
-        let mut out = Vec::new();
-        numbers
-            .iter()
-            .for_each(|(tag, number)| uint64::encode(*tag, number, &mut out));
-        parts
-            .iter()
-            .for_each(|(tag, part)| bytes::encode(*tag, &part.to_vec(), &mut out));
-        out
-    }
     let entry = |id, name: &[u8]| message(&[(1, id)], &[(2, &message(&[(1, id)], &[(2, name)]))]);
     let details = message(&[(1, 1)], &[(5, b"kind:Unknown size:640 dest:2")]);
     let kernel = message(&[(1, 1), (2, 0), (3, 2_000_000)], &[]);
@@ -170,4 +160,29 @@ pub fn xplane() -> Vec<u8> {
         ],
     );
     message(&[], &[(1, &plane), (4, b"host")])
+}
+
+/// A protobuf message of numbers and nested parts, each after its field's number.
+pub fn message(numbers: &[(u32, u64)], parts: &[(u32, &[u8])]) -> Vec<u8> {
+    let mut out = Vec::new();
+    numbers
+        .iter()
+        .for_each(|(tag, number)| uint64::encode(*tag, number, &mut out));
+    parts
+        .iter()
+        .for_each(|(tag, part)| bytes::encode(*tag, &part.to_vec(), &mut out));
+    out
+}
+
+/// The name and one figure of each row of a list in a report.
+#[track_caller]
+pub fn column<'v>(list: &'v Value, key: &str) -> Vec<(&'v str, f64)> {
+    let pair = |row: &'v Value| (row["name"].as_str().unwrap(), row[key].as_f64().unwrap());
+    list.as_array().unwrap().iter().map(pair).collect()
+}
+
+/// All of a report's recommendations.
+pub fn advice(report: &Value) -> String {
+    let sentences = report["bottleneck"]["recommendations"].as_array().unwrap();
+    Vec::from_iter(sentences.iter().filter_map(Value::as_str)).join(" ")
 }

@@ -1,6 +1,8 @@
 //! Trace files, their analysis and the `tenzr` command, as a user meets them.
 
 mod analysis;
+mod answers;
+mod cases;
 mod convert;
 mod diff;
 mod fuzz;
@@ -11,3 +13,4 @@ mod send;
 mod shared_data;
 #[path = "../support/mod.rs"]
 mod support;
+mod vendors;

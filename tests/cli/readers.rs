@@ -199,7 +199,12 @@ fn a_damaged_name_is_repaired_and_its_offset_given() {
             "{found:?}"
         );
     }
-    report(format!("{before}a\"b{after}")).refused(&[&format!("byte {}", before.len() + 2)]);
+    let found = summary(format!("{before}a\"b{after}"));
+    assert_eq!((&*found.kernels[0].name, found.total_events), ("sound", 1));
+    assert!(
+        found.warnings[0].starts_with("damaged events left out: 1"),
+        "{found:?}"
+    );
 }
 
 #[test]

@@ -1,9 +1,10 @@
-//! Published figures of public traces, from AMD-AGI/TraceLens, facebookresearch/HolisticTraceAnalysis
-//! and open-telemetry/opentelemetry-proto. `TENZR_TEST_DATA` names the folder that holds `traces/`.
+//! Published figures of public traces, from AMD-AGI/TraceLens, facebookresearch/HolisticTraceAnalysis,
+//! GindaChen/nsys-ai, openxla/xprof and open-telemetry/opentelemetry-proto.
+//! `TENZR_TEST_DATA` names the folder that holds `traces/`.
 
 use serde_json::Value;
 
-use crate::helpers::{report, tenzr};
+use crate::helpers::{column, report, tenzr};
 
 pub fn path(name: &str) -> String {
     format!(
@@ -112,4 +113,51 @@ fn the_example_of_the_otlp_specification() {
         (&found["total_events"], &found["total_duration_us"]),
         (&1.into(), &1e6.into())
     );
+}
+
+#[test]
+#[ignore = "needs TENZR_TEST_DATA"]
+fn nsight_systems_on_two_h100s() {
+    let found = read("nsys_h100_2gpu.sqlite.gz");
+    assert_eq!(
+        runs(&found["kernels"], "kernel") + runs(&found["kernels"], "collective"),
+        2 * 1721
+    );
+    assert_figures(
+        &found["devices"][0],
+        &[("busy_us", 962890.247), ("total_us", 969447.605)],
+    );
+    assert_figures(
+        &found["devices"][1],
+        &[("busy_us", 962810.705), ("total_us", 969258.578)],
+    );
+}
+
+#[test]
+#[ignore = "needs TENZR_TEST_DATA"]
+fn rocprofv3_on_an_mi350() {
+    let found = read("rocprofv3_results.json.gz");
+    assert_eq!(
+        runs(&found["kernels"], "kernel") + runs(&found["kernels"], "collective"),
+        43_915
+    );
+    let sum_us: f64 = column(&found["kernels"], "total_us")
+        .iter()
+        .map(|row| row.1)
+        .sum();
+    assert!((sum_us - 4441741.378).abs() <= 0.1, "{sum_us}");
+    assert_figures(
+        &found["devices"][0],
+        &[("busy_us", 4233112.334), ("total_us", 15122023.494)],
+    );
+}
+
+#[test]
+#[ignore = "needs TENZR_TEST_DATA"]
+fn inference_on_four_tpus() {
+    let found = read("xprof_tpu_inference.xplane.pb");
+    let busy_s = column(&found["devices"], "busy_us")
+        .into_iter()
+        .map(|row| format!("{:.1}", row.1 / 1e6));
+    assert_eq!(Vec::from_iter(busy_s), ["78.8"; 4]);
 }

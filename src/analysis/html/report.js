@@ -1,32 +1,4 @@
-// Fills in the figures and the tables. Text from the trace only ever becomes text nodes.
-"use strict";
-const data = JSON.parse(document.getElementById("data").textContent);
-const summary = data.summary;
-const byId = (id) => document.getElementById(id);
-
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
-function duration(us) {
-  if (us === 0) return "0";
-  if (us < 1e3) return us.toFixed(2) + " µs";
-  return us < 1e6 ? (us / 1e3).toFixed(2) + " ms" : (us / 1e6).toFixed(2) + " s";
-}
-
-function size(bytes) {
-  const step = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  return (bytes / 1024 ** step).toFixed(step ? 1 : 0) + " " + ["B", "KiB", "MiB", "GiB", "TiB"][step];
-}
-
-const count = (number) => number.toLocaleString("en");
-const percent = (pct) => pct.toFixed(1) + "%";
-const share = (part, whole) => (whole > 0 ? (100 * part) / whole : 0);
-const brief = (name) => name.replace(/^void /, "").replaceAll("(anonymous namespace)::", "");
-const swatch = (kind) => element("span", { className: "swatch", style: `background:var(--${kind})` });
-
+// Fills in the figures and the tables.
 function showHeader() {
   const found = summary.bottleneck;
   document.title = data.title + " · tenzr report";
@@ -47,51 +19,76 @@ function showHeader() {
     byId("figures").append(element("div", {}, element("dt", {}, name), element("dd", {}, value)));
   }
   for (const warning of summary.warnings) byId("warnings").append(element("li", {}, warning));
-  for (const advice of found.recommendations) {
-    const parts = advice.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
-    byId("advice").append(element("li", {}, ...parts));
+  for (const { text, place } of data.advice) {
+    const parts = text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+    const go = () => {
+      if ("name" in place) goToName(place.name);
+      else if ("request" in place) goTo(summary.requests[place.request].event);
+      else goToIdle("No work on " + data.busiest, timeFrom(...place.time_us));
+    };
+    byId("advice").append(element("li", {}, ...parts, place ? link("Show", go) : ""));
   }
-  byId("advice").parentNode.hidden = !found.recommendations.length;
+  byId("advice").parentNode.hidden = !data.advice.length;
 }
 
+// The parts are those that the advice speaks of, and so are their percentages.
 function showDevice(device) {
+  const idleUs = data.run_us - device.busy_us, syncUs = Math.min(device.exposed_sync_us, idleUs);
   const parts = [
     ["kernel", "Compute", device.compute_us],
     ["collective", "Exposed collectives", device.exposed_collective_us, device.collective_us],
     ["transfer", "Exposed transfers", device.exposed_transfer_us, device.transfer_us],
-    ["idle", "Idle", device.idle_us],
+    ["sync", "No work while the host synchronises", syncUs],
+    ["idle", "No work", idleUs - syncUs],
   ].filter(([, , us, all]) => (all ?? us) > 0);
   const bar = element("div", { className: "bar" });
   const legend = element("div", { className: "legend" });
   for (const [kind, name, us, all] of parts) {
-    const pct = share(us, device.total_us);
+    const pct = share(us, data.run_us);
     bar.append(element("div", { title: name, style: `width:${pct}%;background:var(--${kind})` }));
     const time = duration(us) + (all > us ? " of " + duration(all) : "");
     legend.append(element("span", {}, swatch(kind), name + " ", element("b", {}, percent(pct)), " · " + time));
   }
-  const note = element("span", { className: "note" }, `busy for ${duration(device.busy_us)} of ${duration(device.total_us)}`);
+  const note = element("span", { className: "note" }, `busy for ${duration(device.busy_us)} of ${duration(data.run_us)}`);
   byId("devices").append(element("div", { className: "device" }, element("b", {}, device.name), note, bar, legend));
 }
 
-// `columns` follow the name, each as [heading, key, format]. The rows come sorted by the first.
-function showTable(id, rows, columns) {
+function showTimeline() {
+  const titles = {
+    kernel: "Kernel or memset", transfer: "Copy", collective: "Collective", scope: "Scope around GPU work",
+    host: "Host span", sync: "Host waiting for a GPU", instant: "Instant", wait: "Selected work in the queue",
+  };
+  const kinds = new Set([...data.timeline.names.map(([, kind]) => kind), events.some(({ wait }) => wait) && "wait"]);
+  for (const kind in titles) if (kinds.has(kind)) byId("colours").append(element("span", {}, swatch(kind), titles[kind]));
+  if (events.length < summary.total_events) {
+    byId("hint").append(` It holds ${count(events.length)} of ${count(summary.total_events)} events, and shades the time of the other GPU work. The figures cover all.`);
+  }
+  layOut();
+  // Starting and stopping a profiler can take far longer than what it recorded.
+  const work = extentOf(events.filter(({ isWork }) => isWork));
+  if (work.end > work.start && work.end - work.start < totalNs / 10) frame(work);
+}
+
+// `columns` follow the name, each as [heading, key, format]. `go` takes a row to the timeline.
+function showTable(id, rows, columns, { go, isSorted = true, limit = 15, last } = {}) {
   const section = byId(id);
   section.hidden = !rows.length;
   const body = element("tbody");
   const filter = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter by name", hidden: rows.length < 6 });
   const more = element("button", { className: "more" });
-  let limit = 15;
 
-  function cell(row, [, key, format]) {
+  function cell(row, [title, key, format]) {
     const node = element("td", {}, row[key] === null ? "" : format(row[key]));
+    node.dataset.title = title;
     return key === "share" ? Object.assign(node, { className: "share", style: `--share:${row.share}%` }) : node;
   }
   function render() {
     const wanted = filter.value.toLowerCase();
-    const matching = rows.filter((row) => row.name.toLowerCase().includes(wanted));
-    body.replaceChildren(...matching.slice(0, limit).map((row) => {
-      const name = element("td", { className: "name", title: row.name }, row.kind ? swatch(row.kind) : "", brief(row.name));
-      return element("tr", {}, name, ...columns.map((column) => cell(row, column)));
+    const matching = rows.filter((row) => [row.name, brief(row.name)].some((name) => name.toLowerCase().includes(wanted)));
+    body.replaceChildren(...[...matching.slice(0, limit), ...(last ? [last] : [])].map((row) => {
+      const text = brief(row.name), shown = go && row !== last ? link(text, () => go(row)) : text;
+      const name = element("td", { className: "name", title: row.name }, row.kind ? swatch(row.kind) : "", shown);
+      return element("tr", { className: row === last ? "typical" : "" }, name, ...columns.map((column) => cell(row, column)));
     }));
     more.hidden = matching.length <= limit;
     more.textContent = `Show more (${count(matching.length - limit)} left)`;
@@ -109,14 +106,16 @@ function showTable(id, rows, columns) {
     };
     return heading;
   });
-  if (id !== "hardware") headings[1].setAttribute("aria-sort", "descending");
+  if (isSorted) headings[1].setAttribute("aria-sort", "descending");
   filter.oninput = render;
   more.onclick = () => { limit += 500; render(); };
   section.firstChild.append(filter);
   const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), body);
-  section.append(element("div", { className: "scroll" }, table), more);
+  section.append(table, more);
   render();
 }
+
+const byName = { go: (row) => goToName(row.name) };
 
 function showTables() {
   const work = summary.kernels.concat(summary.transfers);
@@ -126,10 +125,10 @@ function showTables() {
     ["Total", "total_us", duration], ["Share", "share", percent], ["Count", "count", count],
     ["Mean", "mean_us", duration], ["Min", "min_us", duration], ["Max", "max_us", duration],
   ];
-  showTable("kernels", summary.kernels, columns);
-  showTable("transfers", summary.transfers, [...columns, ["Bytes", "bytes", size]]);
+  showTable("kernels", summary.kernels, columns, byName);
+  showTable("transfers", summary.transfers, [...columns, ["Bytes", "bytes", size]], byName);
   summary.host_spans.forEach((row) => (row.kind = row.is_sync ? "sync" : "host"));
-  showTable("host", summary.host_spans, [["Self", "self_us", duration], columns[0], columns[2]]);
+  showTable("host", summary.host_spans, [["Self", "self_us", duration], columns[0], columns[2]], byName);
   const spell = ({ reason, duration_us, slow_kernels }) =>
     `${reason} for ${duration(duration_us)}` + (slow_kernels.length ? ", slowing " + slow_kernels.slice(0, 3).map(brief).join(", ") : "");
   showTable("hardware", summary.hardware, [
@@ -137,10 +136,42 @@ function showTables() {
     ["Peak power", "peak_power_w", (watts) => watts.toFixed(1) + " W"],
     ["Peak memory", "peak_memory_bytes", size],
     ["Throttling", "throttling", (spells) => spells.map(spell).join("; ")],
-  ]);
+  ], { isSorted: false });
+}
+
+function showAnswers() {
+  const times = (...pairs) => pairs.map(([title, key]) => [title, key, duration]);
+  const mark = ({ rank }) => (rank === summary.straggler?.rank ? ", the straggler" : "") + (rank === summary.shown_rank ? ", shown below" : "");
+  showTable("ranks", (summary.ranks ?? []).map((row) => ({ ...row, name: `Rank ${row.rank}${mark(row)}` })),
+    times(["Total", "total_us"], ["Compute", "compute_us"], ["No work", "idle_us"], ["Collectives", "collective_us"], ["Of it waiting", "collective_wait_us"]),
+    { isSorted: false, limit: 64 });
+  showTable("collectives", summary.collectives ?? [], [
+    ...times(["Transfer", "transfer_us"], ["Mean wait", "wait_us"]), ["Count", "count", count], ["Bandwidth", "bytes_per_second", (rate) => size(rate) + "/s"],
+  ], { ...byName, isSorted: false });
+
+  const [slowest] = summary.requests;
+  showTable("requests", summary.requests.map((row) => ({ ...row, name: `${row.name} ${row.trace_id}` })),
+    times(["Total", "total_us"], ["Kernels", "device_us"], ["Queue", "queue_wait_us"], ["Transfers", "transfer_us"], ["Host", "host_us"]),
+    { go: (row) => goTo(row.event), limit: 5, last: summary.requests.length > 2 && { ...slowest.typical, name: "A typical " + brief(slowest.name) } });
+
+  const causes = data.busiest === null ? [] : summary.idle_causes, idleUs = causes.reduce((sum, cause) => sum + cause.idle_us, 0);
+  showTable("idle", causes.map((cause) => ({ ...cause, kind: null, share: share(cause.idle_us, idleUs) })),
+    [["Time", "idle_us", duration], ["Share", "share", percent], ["Longest", "longest_us", duration]],
+    { go: (row) => goToIdle(row.name, timeFrom(row.longest_start_us, row.longest_us)), limit: 8 });
+  byId("idle").querySelector("h2").textContent = `Why ${data.busiest} had no work`;
+  showTable("steps", summary.steps.map((step, at) => ({ ...step, name: /\d$/.test(step.name) ? step.name : `${step.name} ${at}` })),
+    times(["Total", "total_us"], ["GPU busy", "busy_us"]),
+    { go: (row) => goToTime(row.name, timeFrom(row.start_us, row.total_us)), isSorted: false });
+
+  const launched = [["Total", "device_us", duration], ["Count", "count", count]];
+  showTable("launchers", summary.launchers, launched, { ...byName, limit: 8 });
+  showTable("modules", summary.launchers_by_module, launched, { go: (row) => goToName("nn.Module: " + row.name), limit: 8 });
+  showTable("lines", summary.launchers_by_line, launched, { limit: 8 });
 }
 
 showHeader();
 summary.devices.forEach(showDevice);
 byId("devices").parentNode.hidden = !summary.devices.length;
+showAnswers();
 showTables();
+showTimeline();

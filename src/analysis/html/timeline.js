@@ -1,56 +1,28 @@
-// Draws the timeline. Times are nanoseconds from the start of the trace.
-"use strict";
-const LABEL_WIDTH = 190, AXIS_HEIGHT = 26, ROW_HEIGHT = 18, GROUP_HEIGHT = 24, COUNTER_HEIGHT = 34;
-const FOLDED_ROWS = 6, MAX_HEIGHT = 520, MIN_VIEW_NS = 20, FAINTEST = 0.25;
-const canvas = byId("timeline"), viewport = byId("viewport"), tooltip = byId("tooltip");
+// Draws the timeline.
+const AXIS_HEIGHT = 26, ROW_HEIGHT = 18, GROUP_HEIGHT = 24, COUNTER_HEIGHT = 38;
+const MAX_HEIGHT = 440, MIN_VIEW_NS = 20, FAINTEST = 0.25;
+const canvas = byId("timeline"), viewport = byId("viewport");
 const pen = canvas.getContext("2d");
 const totalNs = Math.max(summary.total_duration_us * 1000, MIN_VIEW_NS);
 const view = { start: 0, length: totalNs };
+// What is outlined, the events that stay bright beside it, and a stretch of time that is marked.
+const selection = { event: null, related: null, time: null };
+// Read once for each layout, since reading a size from the page is slow.
+const frameSize = { width: 0, height: 0, label: 0, plot: 0 };
 let bands = [], palette = {};
 
-// Each event takes the first row that is free. For nested calls that is their depth. Device work
-// has rows of its own, so that it does not jump about under the scopes around it.
-const work = { start: Infinity, end: 0 };
-for (const track of data.timeline.tracks) {
-  const [otherRows, workRows] = [[], []];
-  for (let at = 0; at < track.events.length; at += 3) {
-    const [start, length, index] = track.events.slice(at, at + 3);
-    const [name, kind] = data.timeline.names[index];
-    const isWork = ["kernel", "memset", "transfer", "collective"].includes(kind);
-    if (isWork) [work.start, work.end] = [Math.min(work.start, start), Math.max(work.end, start + length)];
-    const rows = isWork ? workRows : otherRows;
-    let row = rows.find((events) => events.at(-1).end <= start);
-    if (!row) rows.push((row = []));
-    row.push({ start, end: start + length, name, kind, index });
-  }
-  track.rows = otherRows.concat(workRows);
-  track.unfolded = workRows.length > 0 && track.rows.length <= 2 * FOLDED_ROWS;
-}
-
-const plotWidth = () => canvas.clientWidth - LABEL_WIDTH - 8;
-const xOf = (time) => LABEL_WIDTH + ((time - view.start) / view.length) * plotWidth();
-const timeOf = (x) => view.start + ((x - LABEL_WIDTH) / plotWidth()) * view.length;
+const xOf = (time) => frameSize.label + ((time - view.start) / view.length) * frameSize.plot;
+const timeOf = (x) => view.start + ((x - frameSize.label) / frameSize.plot) * view.length;
 const shownRows = (track) => (track.unfolded ? track.rows : track.rows.slice(0, FOLDED_ROWS));
-
-// The position of the first event of a row that ends at or after `time`.
-function firstFrom(row, time) {
-  let low = 0, high = row.length;
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (row[middle].end < time) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
 
 function layOut() {
   const style = getComputedStyle(document.documentElement);
-  const colours = "card ink muted line wash kernel memset collective transfer sync scope instant".split(" ");
+  const colours = "card ink muted line wash kernel memset collective transfer sync scope instant wait".split(" ");
   palette = Object.fromEntries(colours.map((name) => [name, style.getPropertyValue("--" + name)]));
   bands = [];
   let top = AXIS_HEIGHT, group;
   const add = (band) => { bands.push({ ...band, top }); top += band.height; };
-  for (const track of [...data.timeline.tracks, ...data.timeline.counters]) {
+  for (const track of [...tracks, ...data.timeline.counters]) {
     if (track.group !== group) add({ heading: (group = track.group), height: GROUP_HEIGHT });
     add({ track, height: track.rows ? shownRows(track).length * ROW_HEIGHT + 8 : COUNTER_HEIGHT });
   }
@@ -58,7 +30,9 @@ function layOut() {
   viewport.style.height = height + 2 + "px";
   canvas.style.height = height + "px";
   byId("extent").style.height = top - height + "px";
-  canvas.width = canvas.clientWidth * devicePixelRatio;
+  const width = canvas.clientWidth, label = Math.min(190, Math.round(width / 5));
+  Object.assign(frameSize, { width, height, label, plot: width - label - 8 });
+  canvas.width = width * devicePixelRatio;
   canvas.height = height * devicePixelRatio;
   draw();
 }
@@ -81,79 +55,121 @@ function colourOf({ kind, index }) {
   return kind === "kernel" ? `hsl(${212 + ((index * 7) % 18)} 72% ${46 + ((index * 5) % 14)}%)` : palette[kind];
 }
 
+// The left edge and the width of a stretch of time, within the plot.
+function spanOf(start, end) {
+  const x = Math.max(xOf(start), frameSize.label);
+  return [x, Math.min(xOf(end), frameSize.label + frameSize.plot) - x];
+}
+
 // Events narrower than a pixel share its column, which is as strong as they are busy. If each had
-// a full pixel, a GPU that idles between short kernels would look saturated.
-function drawRow(row, top) {
-  const right = LABEL_WIDTH + plotWidth(), columns = new Map();
-  for (let at = firstFrom(row, view.start); at < row.length && row[at].start <= view.start + view.length; at++) {
-    const event = row[at];
-    const x = Math.max(xOf(event.start), LABEL_WIDTH), width = Math.min(xOf(event.end), right) - x;
-    if (width < 1) {
-      const column = columns.get(Math.floor(x)) ?? { event, covered: 0 };
-      column.covered += event.kind === "instant" ? 1 : width;
-      columns.set(Math.floor(x), column);
-      continue;
+// a full pixel, a GPU that idles between short kernels would look saturated. `shades` stand for work
+// that the page does not hold.
+function drawRow(row, top, shades = []) {
+  const covered = new Float32Array(frameSize.width + 1), colours = [], viewEnd = view.start + view.length;
+  const strength = (event) => (!selection.related || selection.related.has(event) ? 1 : 0.3);
+  for (const [start, end, busy] of shades) {
+    if (end <= view.start || start >= viewEnd) continue;
+    const [x, width] = spanOf(start, end), density = (busy / (end - start || 1)) * strength();
+    for (let column = Math.floor(x); column < x + width; column++) {
+      covered[column] += (Math.min(column + 1, x + width) - Math.max(column, x)) * density;
+      colours[column] ??= palette.kernel;
     }
+  }
+  const wide = [];
+  for (let at = firstFrom(row, view.start); at < row.length && row[at].start <= viewEnd; at++) {
+    const event = row[at], x = Math.max(xOf(event.start), frameSize.label);
+    const width = Math.min(xOf(event.end), frameSize.label + frameSize.plot) - x;
+    if (width >= 1) wide.push([event, x, width]);
+    else {
+      covered[Math.floor(x)] += (event.kind === "instant" ? 1 : width) * strength(event);
+      colours[Math.floor(x)] ??= colourOf(event);
+    }
+  }
+  colours.forEach((colour, x) => {
+    pen.globalAlpha = Math.min(Math.max(covered[x], FAINTEST), 1);
+    box(colour, x, top, 1, ROW_HEIGHT - 1);
+  });
+  for (const [event, x, width] of wide) {
+    pen.globalAlpha = strength(event);
     box(colourOf(event), x, top, width > 4 ? width - 1 : width, ROW_HEIGHT - 1);
     const ink = event.kind === "host" || event.kind === "scope" ? "#14202b" : "#fff";
     if (width > 32) label(brief(event.name), ink, x + 4, top + ROW_HEIGHT / 2, width - 6);
   }
-  for (const [x, { event, covered }] of columns) {
-    pen.globalAlpha = Math.min(Math.max(covered, FAINTEST), 1);
-    box(colourOf(event), x, top, 1, ROW_HEIGHT - 1);
-  }
   pen.globalAlpha = 1;
 }
 
-function drawCounter({ samples }, top) {
-  const values = samples.map(([, value]) => value);
-  const low = Math.min(0, ...values), range = Math.max(...values) - low || 1;
+// The selected event's outline, and a line under the time for which related work was queued.
+function drawSelection(row, top) {
+  for (const event of selection.waiting ?? []) {
+    const [x, width] = spanOf(event.start - event.wait, event.start);
+    if (event.row === row && width > 0) box(palette.wait, x, top + ROW_HEIGHT - 6, width, 5);
+  }
+  const { event } = selection;
+  if (event?.row !== row || event.end < view.start || event.start > view.start + view.length) return;
+  const [x, width] = spanOf(event.start, event.end);
+  Object.assign(pen, { strokeStyle: palette.ink, lineWidth: 2 });
+  pen.strokeRect(x, top, Math.max(width, 2), ROW_HEIGHT - 1);
+}
+
+function drawCounter({ name, samples }, top) {
+  const values = samples.map(([, value]) => value), high = Math.max(...values);
+  const low = Math.min(0, ...values), range = high - low || 1;
+  // A dip that is narrower than a pixel is drawn over its neighbours, or they would hide it.
+  const dips = [];
   samples.forEach(([time, value], at) => {
-    const from = Math.max(xOf(time), LABEL_WIDTH), to = Math.min(xOf(samples[at + 1]?.[0] ?? totalNs), xOf(totalNs));
-    const height = ((value - low) / range) * (COUNTER_HEIGHT - 8);
-    if (to > from) box(palette.scope, from, top + COUNTER_HEIGHT - 3 - height, Math.ceil(to - from), height);
+    const [x, width] = spanOf(time, samples[at + 1]?.[0] ?? totalNs);
+    const height = ((value - low) / range) * (COUNTER_HEIGHT - 8), bottom = top + COUNTER_HEIGHT - 3;
+    if (width > 0) box(palette.scope, x, bottom - height, Math.ceil(width), height);
+    if (width > 0 && width < 1 && value < values[at - 1] && value < values[at + 1]) dips.push([x, bottom - height]);
   });
+  for (const [x, to] of dips) box(palette.card, Math.floor(x), top + 4, 1, to - top - 4);
+  label("up to " + reading(name, high), palette.muted, 10, top + 28, frameSize.label - 10);
 }
 
 function ticks() {
-  const least = (view.length * 110) / Math.max(plotWidth(), 110), power = 10 ** Math.floor(Math.log10(least));
+  const least = (view.length * 110) / Math.max(frameSize.plot, 110), power = 10 ** Math.floor(Math.log10(least));
   const step = [1, 2, 5, 10].map((factor) => factor * power).find((ns) => ns >= least);
-  const [unit, scale] = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]].find(([, ns]) => view.start + view.length >= ns);
-  const decimals = Math.max(0, Math.ceil(-Math.log10(step / scale) - 1e-9));
   const first = Math.ceil(view.start / step);
   return Array.from({ length: Math.ceil(view.length / step) }, (_, at) => (first + at) * step)
-    .map((time) => [Math.round(xOf(time)), `${(time / scale).toFixed(decimals)} ${unit}`]);
+    .map((time) => [Math.round(xOf(time)), moment(time, step)]);
+}
+
+function drawBand({ track, heading, height }, top) {
+  pen.font = `${track ? 400 : 600} 11.5px system-ui, sans-serif`;
+  if (!track) {
+    box(palette.wash, 0, top, frameSize.width, height);
+    return label(heading, palette.ink, 10, top + GROUP_HEIGHT / 2 + 1, frameSize.width - 10);
+  }
+  box(palette.line, 0, top + height - 1, frameSize.width, 1);
+  label(track.name, palette.ink, 10, top + 13, frameSize.label - 10);
+  if (!track.rows) return drawCounter(track, top);
+  if (track.rows.length > FOLDED_ROWS) {
+    const note = track.unfolded ? "▴ fewer rows" : `▾ ${track.rows.length - FOLDED_ROWS} more rows`;
+    label(note, palette.muted, 10, top + 31, frameSize.label - 10);
+  }
+  shownRows(track).forEach((row, depth) => {
+    const rowTop = top + 4 + depth * ROW_HEIGHT;
+    if (rowTop <= 0 || rowTop >= frameSize.height) return;
+    drawRow(row, rowTop, row === track.workRows[0] ? track.shades : []);
+    drawSelection(row, rowTop);
+  });
 }
 
 function draw() {
-  const width = canvas.clientWidth, height = canvas.clientHeight, marks = ticks();
+  const { width, height } = frameSize, marks = ticks(), scrolled = viewport.scrollTop;
   pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   pen.textBaseline = "middle";
   box(palette.card, 0, 0, width, height);
   marks.forEach(([x]) => box(palette.line, x, 0, 1, height));
   for (const band of bands) {
-    const { track } = band, top = band.top - viewport.scrollTop;
-    if (top > height || top + band.height < 0) continue;
-    pen.font = `${track ? 400 : 600} 11.5px system-ui, sans-serif`;
-    if (!track) {
-      box(palette.wash, 0, top, width, band.height);
-      label(band.heading, palette.ink, 10, top + GROUP_HEIGHT / 2 + 1, width - 10);
-      continue;
-    }
-    box(palette.line, 0, top + band.height - 1, width, 1);
-    label(track.name, palette.ink, 10, top + 13, LABEL_WIDTH - 14);
-    if (!track.rows) {
-      drawCounter(track, top);
-      continue;
-    }
-    if (track.rows.length > FOLDED_ROWS) {
-      const note = track.unfolded ? "▴ fewer rows" : `▾ ${track.rows.length - FOLDED_ROWS} more rows`;
-      label(note, palette.muted, 10, top + 31, LABEL_WIDTH - 14);
-    }
-    shownRows(track).forEach((row, depth) => {
-      const rowTop = top + 4 + depth * ROW_HEIGHT;
-      if (rowTop > 0 && rowTop < height) drawRow(row, rowTop);
-    });
+    const top = band.top - scrolled;
+    if (top <= height && top + band.height >= 0) drawBand(band, top);
+  }
+  if (selection.time) {
+    const [x, across] = spanOf(selection.time.start, selection.time.end);
+    pen.globalAlpha = 0.18;
+    if (across > 0) box(palette.wait, x, 0, Math.max(across, 1), height);
+    pen.globalAlpha = 1;
   }
   pen.font = "11.5px system-ui, sans-serif";
   box(palette.card, 0, 0, width, AXIS_HEIGHT);
@@ -171,73 +187,22 @@ function show(start, length) {
   draw();
 }
 
-const frame = ({ start, end }) => show(start - (end - start) * 0.1, (end - start) * 1.2);
+const frame = ({ start, end }, margin = 0.1) => show(start - (end - start) * margin, (end - start) * (1 + 2 * margin));
 
 function zoom(factor, around = view.start + view.length / 2) {
   const length = Math.max(view.length * factor, MIN_VIEW_NS);
   show(around - ((around - view.start) * length) / view.length, length);
 }
 
-// The track under the pointer, and the event or the sample there.
-function pick({ offsetX: x, offsetY }) {
-  const y = offsetY + viewport.scrollTop;
-  const band = offsetY > AXIS_HEIGHT && bands.find(({ top, height }) => top <= y && y < top + height);
-  const track = band?.track;
-  if (!track || x < LABEL_WIDTH) return { track };
-  if (!track.rows) return { track, sample: track.samples.findLast(([time]) => time <= timeOf(x)) };
-  const row = shownRows(track)[Math.floor((y - band.top - 4) / ROW_HEIGHT)] ?? [];
-  const near = (pixels) => [row[firstFrom(row, timeOf(x - pixels))]].find((event) => event?.start <= timeOf(x + pixels));
-  return { track, event: near(0) ?? near(2) };
+// Unfolds and scrolls until an event's row can be seen.
+function reveal({ track, row }) {
+  const depth = Math.max(track.rows.indexOf(row), 0);
+  if (depth >= FOLDED_ROWS && !track.unfolded) {
+    track.unfolded = true;
+    layOut();
+  }
+  const top = bands.find((band) => band.track === track).top + 4 + depth * ROW_HEIGHT;
+  const [least, most] = [top + 2 * ROW_HEIGHT - frameSize.height, top - AXIS_HEIGHT - GROUP_HEIGHT - 4];
+  viewport.scrollTop = Math.min(Math.max(viewport.scrollTop, least), most);
 }
 
-function describe(pointer) {
-  const { track, event, sample } = pick(pointer);
-  tooltip.hidden = !event && !sample;
-  if (tooltip.hidden) return;
-  const detail = sample
-    ? `${count(sample[1])} at ${duration(sample[0] / 1000)}`
-    : `${event.kind} · ${duration((event.end - event.start) / 1000)} · starts at ${duration(event.start / 1000)}`;
-  tooltip.replaceChildren(element("div", { className: "name" }, (event ?? track).name.slice(0, 400)), detail);
-  tooltip.style.left = Math.min(pointer.clientX + 14, innerWidth - tooltip.offsetWidth - 20) + "px";
-  tooltip.style.top = Math.min(pointer.clientY + 14, innerHeight - tooltip.offsetHeight - 8) + "px";
-}
-
-canvas.onpointermove = (pointer) => {
-  if (pointer.buttons !== 1) return describe(pointer);
-  tooltip.hidden = true;
-  viewport.scrollTop -= pointer.movementY;
-  show(view.start - (pointer.movementX / plotWidth()) * view.length, view.length);
-};
-canvas.onpointerleave = () => (tooltip.hidden = true);
-canvas.onclick = (pointer) => {
-  const { track } = pick(pointer);
-  if (!track || pointer.offsetX >= LABEL_WIDTH) return;
-  track.unfolded = !track.unfolded;
-  layOut();
-};
-canvas.ondblclick = (pointer) => {
-  const { event } = pick(pointer);
-  if (event) frame(event);
-};
-canvas.addEventListener("wheel", (wheel) => {
-  // Over the names, or with nothing left to zoom out to, the wheel scrolls as usual.
-  if (wheel.offsetX < LABEL_WIDTH || (wheel.deltaY > 0 && view.length >= totalNs)) return;
-  wheel.preventDefault();
-  view.start += (wheel.deltaX / plotWidth()) * view.length;
-  zoom(1.003 ** wheel.deltaY, timeOf(wheel.offsetX));
-}, { passive: false });
-const pan = (direction) => show(view.start + (direction * view.length) / 5, view.length);
-const keys = { "+": () => zoom(0.5), "-": () => zoom(2), 0: () => show(0, totalNs), ArrowLeft: () => pan(-1), ArrowRight: () => pan(1) };
-viewport.onkeydown = ({ key }) => keys[key === "=" ? "+" : key]?.();
-byId("zoom-in").onclick = keys["+"];
-byId("zoom-out").onclick = keys["-"];
-byId("zoom-fit").onclick = keys[0];
-viewport.onscroll = draw;
-addEventListener("resize", layOut);
-matchMedia("(prefers-color-scheme: dark)").onchange = layOut;
-if (data.timeline.shown < summary.total_events) {
-  byId("hint").append(` It holds the ${count(data.timeline.shown)} longest of ${count(summary.total_events)} events; the figures cover all.`);
-}
-layOut();
-// Starting and stopping a profiler can take far longer than what it recorded.
-if (work.end > work.start && work.end - work.start < totalNs / 10) frame(work);

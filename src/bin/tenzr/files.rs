@@ -5,15 +5,16 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use tenzr::analysis::DEFAULT_THRESHOLD_PCT;
+use tenzr::analysis::{DEFAULT_THRESHOLD_PCT, ProfileSummary};
 
 use crate::Result;
-use crate::input::{Limits, Stdout, is_standard, say, say_warnings, title_of};
+use crate::input::{ReadOptions, Stdout, is_standard, say, say_warnings, title_of};
 
 #[derive(clap::Args)]
 pub struct Report {
-    /// The trace, or - for standard input
-    file: PathBuf,
+    /// The trace, or - for standard input. Several files, or a folder, are the ranks of one job
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Print every figure as JSON
     #[arg(long)]
     json: bool,
@@ -21,32 +22,56 @@ pub struct Report {
     #[arg(long, value_name = "OUT")]
     html: Option<PathBuf>,
     #[command(flatten)]
-    limits: Limits,
+    reading: ReadOptions,
 }
 
 impl Report {
     pub fn run(&self) -> Result {
         if let Some(page) = &self.html {
-            check_distinct(&self.file, page)?;
+            self.files
+                .iter()
+                .try_for_each(|file| check_distinct(file, page))?;
             if is_standard(page) {
                 return Err("--html needs the name of a file".into());
             }
         }
-        let trace = self.limits.read(&self.file, false)?;
         let prints_text = !self.json && self.html.is_none();
         // The text holds the warnings too, and a terminal need not show them twice.
-        if !(prints_text && io::stdout().is_terminal()) {
-            say_warnings(&self.file, &trace);
-        }
-        if let Some(page) = &self.html {
-            trace.export_html_report(page, &title_of(&self.file))?;
-        }
-        if self.json {
-            Stdout::print(&trace.summary().to_json())?;
-        } else if prints_text {
-            Stdout::print(&trace.summary().format_report())?;
+        let says_warnings = !(prints_text && io::stdout().is_terminal());
+        let first = &self.files[0];
+        let summary = if self.files.len() == 1 && !first.is_dir() {
+            let trace = self.reading.read(first, self.html.is_some())?;
+            if says_warnings {
+                say_warnings(first, &trace);
+            }
+            if let Some(page) = &self.html {
+                trace.export_html_report(page, &title_of(first))?;
+            }
+            (self.json || prints_text).then(|| trace.summary())
+        } else {
+            Some(self.ranks(says_warnings)?)
+        };
+        match summary {
+            Some(summary) if self.json => Stdout::print(&summary.to_json())?,
+            Some(summary) if prints_text => Stdout::print(&summary.format_report())?,
+            _ => {}
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn ranks(&self, says_warnings: bool) -> Result<ProfileSummary> {
+        if self.files.iter().any(|file| is_standard(file)) {
+            return Err("standard input cannot be one of several files".into());
+        }
+        let reader = self.reading.reader();
+        let summary = match &self.html {
+            Some(page) => reader.export_ranks_html(&self.files, page, &title_of(&self.files[0]))?,
+            None => reader.summarize_ranks(&self.files)?,
+        };
+        for warning in summary.warnings.iter().filter(|_| says_warnings) {
+            say(&format!("warning: {warning}"));
+        }
+        Ok(summary)
     }
 }
 
@@ -63,7 +88,7 @@ pub struct Diff {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    limits: Limits,
+    reading: ReadOptions,
 }
 
 impl Diff {
@@ -72,7 +97,7 @@ impl Diff {
             return Err("only one of the two traces can come from standard input".into());
         }
         let summary = |path: &Path| -> Result<_> {
-            let trace = self.limits.read(path, false)?;
+            let trace = self.reading.read(path, false)?;
             say_warnings(path, &trace);
             Ok(trace.summary())
         };
@@ -107,13 +132,13 @@ pub struct Convert {
     #[arg(value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
-    limits: Limits,
+    reading: ReadOptions,
 }
 
 impl Convert {
     pub fn run(&self) -> Result {
         check_distinct(&self.input, &self.output)?;
-        let trace = self.limits.read(&self.input, true)?;
+        let trace = self.reading.read(&self.input, true)?;
         say_warnings(&self.input, &trace);
         if is_standard(&self.output) {
             trace.write_chrome_trace(Stdout)?;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -13,19 +14,55 @@ use crate::Result;
 const PROGRESS_FROM_BYTES: u64 = 2 << 20;
 
 #[derive(clap::Args)]
-pub struct Limits {
-    /// Refuse input that unpacks to more than this [default: 16384, and gzip that grows 500-fold]
+pub struct ReadOptions {
+    /// Refuse input that unpacks to more than this [default: 16384, and packed data that grows 500-fold]
     #[arg(long, value_name = "MIB")]
     max_unpacked_mib: Option<u64>,
+    /// Keep only these steps, by the numbers in their names or else counted from 0
+    #[arg(long, value_name = "N[-M]", value_parser = step_range)]
+    steps: Option<RangeInclusive<u64>>,
+    /// The span that is one step [default: ProfilerStep, step, frame and the like]
+    #[arg(long, value_name = "NAME")]
+    step_name: Option<String>,
+    /// Count kernels with this in their name as collectives too; may be repeated
+    #[arg(long, value_name = "TEXT")]
+    collective: Vec<String>,
 }
 
-impl Limits {
-    /// Reads the trace at `path`. `with_attributes` is for subcommands that pass them on.
-    pub fn read(&self, path: &Path, with_attributes: bool) -> Result<Trace> {
-        let mut reader = TraceReader::new().attributes(with_attributes);
+fn step_range(text: &str) -> std::result::Result<RangeInclusive<u64>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let last = if last.is_empty() {
+        Ok(u64::MAX)
+    } else {
+        last.parse()
+    };
+    match (first.parse(), last) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("give a step such as 5, or a range such as 5-8 or 5-".into()),
+    }
+}
+
+impl ReadOptions {
+    pub fn reader(&self) -> TraceReader {
+        let mut reader = self
+            .collective
+            .iter()
+            .fold(TraceReader::new(), TraceReader::collective);
         if let Some(mib) = self.max_unpacked_mib {
             reader = reader.max_unpacked_bytes(mib.saturating_mul(1 << 20));
         }
+        if let Some(name) = &self.step_name {
+            reader = reader.step_name(name);
+        }
+        match &self.steps {
+            Some(steps) => reader.steps(steps.clone()),
+            None => reader,
+        }
+    }
+
+    /// Reads the trace at `path`. `with_attributes` is for subcommands that pass them on.
+    pub fn read(&self, path: &Path, with_attributes: bool) -> Result<Trace> {
+        let reader = self.reader().attributes(with_attributes);
         let name = name_of(path);
         let (source, length): (Box<dyn Read>, _) = if is_standard(path) {
             (Box::new(io::stdin().lock()), None)

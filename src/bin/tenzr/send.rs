@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use tenzr::format::SendOptions;
 use tenzr::{ErrorKind, TenzrLayer};
 
-use crate::input::{Limits, Stdout, progress, say_warnings, title_of};
+use crate::input::{ReadOptions, Stdout, progress, say_warnings, title_of};
 use crate::{FAILURE, Result};
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long)]
     now: bool,
     #[command(flatten)]
-    limits: Limits,
+    reading: ReadOptions,
 }
 
 impl Args {
@@ -45,7 +45,7 @@ impl Args {
         if let Some(header) = &self.traceparent {
             options = options.traceparent(header)?;
         }
-        let trace = self.limits.read(&self.file, true)?;
+        let trace = self.reading.read(&self.file, true)?;
         say_warnings(&self.file, &trace);
 
         // The shell that recorded the trace may still name it in TENZR_TRACE_FILE.

@@ -42,9 +42,9 @@ pub(crate) fn put_float(out: &mut Vec<u8>, value: f64) {
     }
 }
 
-pub(super) type Object = serde_json::Map<String, serde_json::Value>;
+pub(crate) type Object = serde_json::Map<String, serde_json::Value>;
 
 /// Parses the members of an object that were written here.
-pub(super) fn object(members: &[u8]) -> Object {
+pub(crate) fn object(members: &[u8]) -> Object {
     serde_json::from_slice(&[b"{", members, b"}"].concat()).unwrap_or_default()
 }

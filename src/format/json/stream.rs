@@ -27,6 +27,8 @@ pub(in crate::format) struct Stream<'r> {
     lines_before: u64,
     depth: usize,
     finished: bool,
+    /// The last failure was the content's, and not the source's.
+    is_malformed: bool,
     /// The source said that it ended too soon, as a gzip stream can.
     pub source_cut: bool,
     /// How many values held a string that was repaired, and the offset of the first.
@@ -44,6 +46,7 @@ impl<'r> Stream<'r> {
             lines_before: 0,
             depth: 0,
             finished: false,
+            is_malformed: false,
             source_cut: false,
             repaired: None,
         }
@@ -141,6 +144,7 @@ impl<'r> Stream<'r> {
                 Err(Stop::Bad(problem)) => {
                     self.at += length;
                     let failure = self.fail(&problem);
+                    self.is_malformed = true;
                     return Err(if self.only_zeros_follow() {
                         Halt::Cut
                     } else {
@@ -149,6 +153,47 @@ impl<'r> Stream<'r> {
                 }
             }
         }
+    }
+
+    /// Passes over an array's object that began at `start` and could not be scanned, if an object
+    /// or the array's end follows within the buffer. An unescaped quote is the usual cause.
+    pub fn skip_damaged_object(&mut self, start: u64) -> bool {
+        let Some(from) = start
+            .checked_sub(self.bytes_before)
+            .map(|from| from as usize)
+        else {
+            return false;
+        };
+        // A failure to read is not damage, and trying again could pass over what was lost.
+        if !self.is_malformed {
+            return false;
+        }
+        self.at = from;
+        if self.end - from < BUFFER_BYTES / 2 && matches!(self.fill(), Err(Halt::Failed(_))) {
+            return false;
+        }
+        let text = &self.buffer[self.at..self.end];
+        if !text.trim_ascii_start().starts_with(b"{") {
+            return false;
+        }
+        let mut depth = 0usize;
+        for at in memchr::memchr2_iter(b'{', b'}', text) {
+            depth = if text[at] == b'{' {
+                depth + 1
+            } else {
+                depth.saturating_sub(1)
+            };
+            let rest = text[at + 1..].trim_ascii_start();
+            let next = rest.strip_prefix(b",").unwrap_or(rest).trim_ascii_start();
+            if depth == 0
+                && (rest.starts_with(b"]") || (rest.starts_with(b",") && next.starts_with(b"{")))
+            {
+                self.at += at + 1;
+                self.is_malformed = false;
+                return true;
+            }
+        }
+        false
     }
 
     /// The first key of the value that comes next, if it is an object. Nothing is consumed.

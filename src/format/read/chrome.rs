@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::chrome_event::{self, ChromeEvent};
 use super::chrome_tracks::Tracks;
 use super::{Flaws, invalid, key_of};
-use crate::Result;
 use crate::format::json::{self, Cursor, Halt, MAX_NS, Object, Scan, Stop, Stream, object};
 use crate::format::{
     Event, FORMAT_VERSION, FlowPhase, Ids, Kind, Output, Slice, TraceBuilder, classify,
 };
+use crate::{Error, Result};
 
 /// The end of an event that has only begun.
 const OPEN: i64 = i64::MIN;
@@ -40,6 +40,9 @@ pub(super) struct Chrome {
     recognised: u64,
     without_phase: Flaws,
     without_time: Flaws,
+    damaged: Flaws,
+    first_damage: Option<Error>,
+    unknown_work: Flaws,
     unsupported: BTreeMap<u8, Flaws>,
 }
 
@@ -65,6 +68,17 @@ impl Chrome {
             b"deviceProperties" => {
                 stream.value(|cursor| cursor.array(|cursor| self.device(cursor)))?
             }
+            b"distributedInfo" => stream.value(|cursor| {
+                cursor.object(|cursor, key| {
+                    let text = cursor.text()?;
+                    builder.trace.rank = text
+                        .parse()
+                        .ok()
+                        .filter(|_| key == b"rank")
+                        .or(builder.trace.rank);
+                    Ok(())
+                })
+            })?,
             b"tenzr" => stream.value(|cursor| cursor.object(check_version))?,
             _ => return Ok(false),
         }
@@ -92,7 +106,7 @@ impl Chrome {
         builder: &mut TraceBuilder,
     ) -> Result<(), Halt> {
         let offset = stream.offset();
-        stream.value(|cursor| {
+        let read = stream.value(|cursor| {
             let found = cursor.peek()?;
             if found != b'{' && found != b'n' {
                 return Err(Stop::expected("a trace event, which is an object", found));
@@ -100,7 +114,15 @@ impl Chrome {
             let event = ChromeEvent::scan(cursor, attributes, builder.keeps_attributes())?;
             self.add(&event, attributes, offset, builder);
             Ok(())
-        })
+        });
+        match read {
+            Err(Halt::Failed(error)) if stream.skip_damaged_object(offset) => {
+                self.first_damage.get_or_insert(error);
+                self.damaged.note(offset);
+                Ok(())
+            }
+            read => read,
+        }
     }
 
     fn add(
@@ -144,19 +166,33 @@ impl Chrome {
             false => u64::from(track),
         };
         let own = &event.own;
+        let mut kind = own
+            .kind
+            .unwrap_or_else(|| classify::category(&event.category));
+        let is_on_stream = event.has_stream && event.correlation != 0 && event.phase == b'X';
+        if is_on_stream
+            && own.kind.is_none()
+            && kind == Kind::Host
+            && !classify::is_host_category(&event.category)
+        {
+            kind = Kind::Kernel;
+            self.unknown_work.note(offset);
+        }
         let mut slice = Slice {
             track,
             name: &event.name,
             category: &event.category,
-            kind: own
-                .kind
-                .unwrap_or_else(|| classify::category(&event.category)),
+            kind,
             start_ns: time_ns,
             end_ns: time_ns,
             ids: own.ids,
             bytes: own.bytes,
             slow: own.slow,
-            correlation: event.correlation,
+            correlation: own
+                .launch
+                .unwrap_or_else(|| process.launch_key(event.correlation)),
+            facts: event.facts,
+            file: &event.file,
             attributes,
         };
         let position = builder.trace.events.len() as u32;
@@ -237,6 +273,10 @@ impl Chrome {
     }
 
     pub fn finish(mut self, builder: &mut TraceBuilder) -> Result<()> {
+        // With no whole event at all, it is no trace, or damaged throughout.
+        if let Some(error) = self.first_damage.take_if(|_| self.recognised == 0) {
+            return Err(error);
+        }
         if self.recognised == 0 && self.without_phase.count > 0 {
             return Err(invalid(format!(
                 "not a trace: the object at byte {} has no \"ph\", nor has any other in its array",
@@ -247,6 +287,11 @@ impl Chrome {
             .report("events left out because they have no \"ph\"", builder);
         self.without_time.report(
             "events left out because \"ts\" or \"dur\" is missing or negative",
+            builder,
+        );
+        self.damaged.report("damaged events left out", builder);
+        self.unknown_work.report(
+            "events on a device's stream whose category tenzr does not know, counted as kernels",
             builder,
         );
         for (phase, flaws) in &self.unsupported {
@@ -292,7 +337,7 @@ impl Chrome {
                 // Operations that overlap by chance must not look nested, so they get ids.
                 if async_stack.is_some() {
                     let parent = stack.last().map_or(0, key_of);
-                    builder.trace.ids.push((
+                    builder.trace.ids.0.push((
                         serial,
                         Ids {
                             span: key_of(serial),
@@ -314,7 +359,7 @@ impl Chrome {
         let open = events.iter_mut().filter(|event| event.end_ns == OPEN);
         let unclosed = open.map(|event| event.end_ns = last_ns).count();
         builder.trace.events = events;
-        builder.trace.ids.sort_unstable_by_key(|entry| entry.0);
+        builder.trace.ids.0.sort_unstable_by_key(|entry| entry.0);
         for (count, what) in [
             (
                 unclosed,

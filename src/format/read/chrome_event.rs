@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use crate::format::json::{self, Cursor, Scan};
-use crate::format::{Ids, Kind, classify};
+use crate::format::{Facts, Ids, Kind, classify};
+use crate::record::keys;
 
 type Bytes<'a> = Cow<'a, [u8]>;
 
@@ -23,7 +24,13 @@ pub(super) struct ChromeEvent<'a> {
     pub duration_ns: Option<i64>,
     pub binds_to_enclosing: bool,
     pub correlation: u64,
+    pub facts: Facts,
+    pub file: Cow<'a, str>,
+    /// It names the stream that ran it, as only device work and its launches do.
+    pub has_stream: bool,
     bytes_argument: Option<u64>,
+    /// PyTorch's counts of the elements that enter and leave a collective, and the size of each.
+    elements: (u64, Option<u64>),
     pub own: OwnFields<'a>,
 }
 
@@ -34,6 +41,8 @@ pub(super) struct OwnFields<'a> {
     pub ids: Option<Ids>,
     pub bytes: Option<u64>,
     pub slow: bool,
+    /// A correlation that was made unique to one of several merged profiles.
+    pub launch: Option<u64>,
     /// On a slice: it is there only for an arrow to start from.
     pub is_anchor: bool,
     /// On a process name: the process is a GPU.
@@ -77,7 +86,11 @@ impl<'a> ChromeEvent<'a> {
         })?;
         // In tenzr's own events, `args` are the user's and mean nothing to the analysis.
         if event.own.kind.is_none() {
-            event.own.bytes = event.bytes_argument;
+            let (count, size) = event.elements;
+            let moved = size
+                .and_then(|size| count.checked_mul(size))
+                .filter(|_| count > 0);
+            event.own.bytes = event.bytes_argument.or(moved);
         }
         attributes.clear();
         // The phase may come after the arguments, so they are copied last.
@@ -95,7 +108,28 @@ impl<'a> ChromeEvent<'a> {
                 self.correlation = count(cursor)?.unwrap_or(0);
                 None
             }
-            _ => return cursor.skip(),
+            b"In msg nelems" | b"Out msg nelems" => {
+                self.elements.0 = self.elements.0.max(count(cursor)?.unwrap_or(0));
+                None
+            }
+            b"dtype" => {
+                self.elements.1 = classify::element_bytes(&bytes(cursor)?);
+                None
+            }
+            b"stream" => {
+                self.has_stream = true;
+                return cursor.skip();
+            }
+            _ if key == keys::CODE_FILE.as_bytes() => {
+                return cursor.text().map(|text| self.file = text);
+            }
+            _ => {
+                let position = Facts::KEYS.iter().position(|known| known.as_bytes() == key);
+                return match position {
+                    Some(position) => bytes(cursor).map(|text| self.facts.set(position, &text)),
+                    None => cursor.skip(),
+                };
+            }
         };
         self.bytes_argument = self.bytes_argument.or(size);
         Ok(())
@@ -113,6 +147,7 @@ impl<'a> OwnFields<'a> {
                 b"span" => span = hex(&value),
                 b"parent" => parent = hex(&value).unwrap_or(0),
                 b"bytes" => self.bytes = parse_count(&value),
+                b"launch" => self.launch = hex(&value),
                 b"slow" => self.slow = *value == *b"true",
                 b"anchor" => self.is_anchor = *value == *b"true",
                 b"device" => self.is_device = *value == *b"true",

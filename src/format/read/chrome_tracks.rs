@@ -8,6 +8,8 @@ use crate::format::{Kind, Output, TraceBuilder, classify};
 #[derive(Default)]
 pub(super) struct Process {
     pid: String,
+    /// Stands for what a tool that merged profiles put before the `pid`, as in `[TP01] 83`.
+    profile: u64,
     group: u32,
     threads: HashMap<Box<[u8]>, u32>,
     pub name: Option<String>,
@@ -28,6 +30,14 @@ pub(super) struct Tracks {
 impl Process {
     pub fn group(&self) -> u32 {
         self.group
+    }
+
+    /// Each of several merged profiles numbers its launches from the start.
+    pub fn launch_key(&self, correlation: u64) -> u64 {
+        match correlation {
+            0 => 0,
+            _ => correlation ^ self.profile,
+        }
     }
 
     pub fn track(&mut self, tid: &[u8], builder: &mut TraceBuilder) -> u32 {
@@ -54,12 +64,13 @@ impl Process {
             .unwrap_or_else(|| default_name("process", &self.pid))
     }
 
-    /// PyTorch names every GPU after the program, and puts "GPU 0" in a label.
+    /// PyTorch names every GPU after the program, and puts "GPU 0" in a label. ONNX Runtime numbers
+    /// every GPU -1.
     fn device_name(&self, model: Option<&String>) -> String {
         let name = self.label.as_ref().or(self.name.as_ref());
         let name = name
             .cloned()
-            .unwrap_or_else(|| default_name("GPU", &self.pid));
+            .unwrap_or_else(|| default_name("GPU", if self.pid == "-1" { "" } else { &self.pid }));
         model.map_or_else(|| name.clone(), |model| format!("{name} ({model})"))
     }
 }
@@ -76,11 +87,13 @@ impl Tracks {
     pub fn process(&mut self, pid: &[u8], builder: &mut TraceBuilder) -> &mut Process {
         let index = self.indices.get(pid).copied().unwrap_or_else(|| {
             self.indices.insert(pid.into(), self.processes.len());
-            let (pid, group) = (
+            let (pid, group): (String, _) = (
                 String::from_utf8_lossy(pid).into(),
                 builder.group("", false),
             );
+            let prefix = pid.strip_prefix('[').and_then(|rest| rest.split_once(']'));
             self.processes.push(Process {
+                profile: prefix.map_or(0, |(prefix, _)| super::key_of(prefix) << 40 | 1 << 63),
                 pid,
                 group,
                 ..Process::default()
@@ -134,7 +147,10 @@ fn classify_xla_events(builder: &mut TraceBuilder, xla_groups: &[bool]) {
         if xla_groups.get(track.group as usize) != Some(&true) {
             continue;
         }
-        event.kind = if classify::is_xla_stream(&track.name) {
+        event.kind = if classify::is_xla_stream(
+            &builder.trace.groups[track.group as usize].name,
+            &track.name,
+        ) {
             classify::xla_work(
                 builder.name(event.name),
                 builder.trace.bytes(event).is_some(),

@@ -1,4 +1,4 @@
-//! Undoes how a file was saved (gzip, a byte order mark, UTF-16) and bounds its size.
+//! Undoes how a file was saved (gzip, zstd, a byte order mark, UTF-16) and bounds its size.
 
 use std::cell::Cell;
 use std::io::{self, Cursor, Read};
@@ -15,6 +15,7 @@ const DEFAULT_MAX_BYTES: u64 = 16 << 30;
 const MAX_GROWTH: u64 = 500;
 const GROWTH_CHECKED_FROM_BYTES: u64 = 64 << 20;
 const HEAD_BYTES: u64 = 64;
+const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 pub(super) struct Input<'r> {
     /// The first bytes of `content`.
@@ -31,6 +32,14 @@ pub(super) fn open<'r>(source: &'r mut dyn Read, max_bytes: Option<u64>) -> Resu
     if input.head.starts_with(&[0x1f, 0x8b]) {
         input.content = Box::new(MultiGzDecoder::new(input.content));
     }
+    #[cfg(feature = "formats")]
+    if is_zstd(&input.head) {
+        if !input.head.starts_with(&ZSTD_MAGIC) {
+            input.content = Box::new(Unframed(input.content.take(0)));
+        }
+        let decoder = zstd::Decoder::new(input.content).map_err(|error| read_error(&error, 0))?;
+        input.content = Box::new(Zstd(decoder));
+    }
     let unpacked = Bounded {
         source: input.content,
         count: 0,
@@ -44,6 +53,47 @@ pub(super) fn open<'r>(source: &'r mut dyn Read, max_bytes: Option<u64>) -> Resu
             .strip_bom(true)
             .build(unpacked),
     )
+}
+
+/// The Collector's file exporter puts the length of each zstd frame before it.
+pub(super) fn is_zstd(head: &[u8]) -> bool {
+    [0, 4]
+        .into_iter()
+        .any(|at| head.get(at..at + 4) == Some(&ZSTD_MAGIC))
+}
+
+/// The Collector's frames without their lengths. It holds what is left of the present one.
+#[cfg(feature = "formats")]
+struct Unframed<R>(io::Take<R>);
+
+#[cfg(feature = "formats")]
+impl<R: Read> Read for Unframed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.0.limit() == 0 {
+            let mut length = Vec::new();
+            self.0.get_mut().take(4).read_to_end(&mut length)?;
+            match length.try_into() {
+                Ok(length) => self.0.set_limit(u32::from_be_bytes(length).into()),
+                Err(cut) if cut.is_empty() => return Ok(0),
+                Err(_) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            }
+        }
+        self.0.read(buffer)
+    }
+}
+
+/// The library reports damaged data as `Other`, which would read as a failure of the disk.
+#[cfg(feature = "formats")]
+struct Zstd<R>(R);
+
+#[cfg(feature = "formats")]
+impl<R: Read> Read for Zstd<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| match error.kind() {
+            io::ErrorKind::Other => io::Error::new(io::ErrorKind::InvalidData, error),
+            _ => error,
+        })
+    }
 }
 
 fn peek<'r>(mut source: impl Read + 'r) -> Result<Input<'r>> {
@@ -84,7 +134,7 @@ impl<R: Read> Read for Bounded<R> {
             format!("the unpacked size is over the limit of {max_bytes} bytes")
         } else if self.max_bytes.is_none() && self.count > max_grown.max(GROWTH_CHECKED_FROM_BYTES)
         {
-            format!("the gzip data grows past the limit of {MAX_GROWTH} times its size")
+            format!("the packed data grows past the limit of {MAX_GROWTH} times its size")
         } else {
             return Ok(count);
         };

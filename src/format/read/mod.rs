@@ -4,26 +4,44 @@ mod chrome;
 mod chrome_event;
 mod chrome_tracks;
 mod input;
+#[cfg(feature = "formats")]
+mod jaeger;
+#[cfg(feature = "formats")]
+mod nsys;
 mod otlp;
+#[cfg(feature = "formats")]
+mod places;
+#[cfg(feature = "formats")]
+mod rocprof;
 mod xplane;
 
 use std::fs::File;
 use std::hash::{BuildHasher, Hash};
 use std::io::{self, Read};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::json::{Halt, MAX_NS, Stream};
 use super::{Trace, TraceBuilder};
 use crate::{Error, ErrorKind, Result};
 
-const FORMATS: &str = "tenzr reads Chrome trace JSON (its own, PyTorch's and JAX's), XPlane \
-                       protobuf and OTLP JSON, gzipped or not";
+#[cfg(feature = "formats")]
+const FORMATS: &str = "tenzr reads Chrome trace JSON (its own, PyTorch's and JAX's), XPlane protobuf, \
+                       OTLP JSON, Jaeger's JSON, rocprofv3's JSON and Nsight Systems' SQLite";
+#[cfg(not(feature = "formats"))]
+const FORMATS: &str = "tenzr reads Chrome trace JSON (its own, PyTorch's and JAX's), XPlane protobuf \
+                       and OTLP JSON. Jaeger's, rocprofv3's and Nsight Systems' files and zstd need \
+                       its feature `formats`";
+const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 
 /// Reads trace files, with options. [`Trace::open`] and [`Trace::read`] use the defaults.
 #[derive(Clone, Debug)]
 pub struct TraceReader {
     attributes: bool,
     max_unpacked_bytes: Option<u64>,
+    collectives: Vec<String>,
+    step_name: Option<String>,
+    steps: Option<RangeInclusive<u64>>,
 }
 
 impl Default for TraceReader {
@@ -31,6 +49,9 @@ impl Default for TraceReader {
         Self {
             attributes: true,
             max_unpacked_bytes: None,
+            collectives: Vec::new(),
+            step_name: None,
+            steps: None,
         }
     }
 }
@@ -50,10 +71,34 @@ impl TraceReader {
     }
 
     /// Refuses input that is larger than this once unpacked. This replaces both default limits:
-    /// 16 GiB, and gzip data that grows more than 500-fold once it is past 64 MiB.
+    /// 16 GiB, and packed data that grows more than 500-fold once it is past 64 MiB.
     #[must_use]
     pub fn max_unpacked_bytes(mut self, bytes: u64) -> Self {
         self.max_unpacked_bytes = Some(bytes);
+        self
+    }
+
+    /// Counts every kernel whose name contains this text as a collective, beside those that tenzr
+    /// knows. Each call adds one.
+    #[must_use]
+    pub fn collective(mut self, part_of_name: impl Into<String>) -> Self {
+        self.collectives.push(part_of_name.into());
+        self
+    }
+
+    /// Takes the spans of this name, with or without a number after it, for the steps. Otherwise
+    /// they are PyTorch's or XLA's, or spans with a usual name such as `step` or `frame`.
+    #[must_use]
+    pub fn step_name(mut self, name: impl Into<String>) -> Self {
+        self.step_name = Some(name.into());
+        self
+    }
+
+    /// Keeps only these steps, and the work that they launch. Steps have the numbers in their
+    /// names, or else count from zero. Reading fails if the trace has none of them.
+    #[must_use]
+    pub fn steps(mut self, numbers: RangeInclusive<u64>) -> Self {
+        self.steps = Some(numbers);
         self
     }
 
@@ -65,12 +110,12 @@ impl TraceReader {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Trace> {
         let path = path.as_ref();
         File::open(path)
-            .map_err(|error| Error::new(ErrorKind::Io, format!("cannot open it: {error}")))
+            .map_err(|error| Error::io("cannot open it", &error))
             .and_then(|mut file| self.read_any(&mut file, is_named_as_protobuf(path)))
-            .map_err(|error| Error::new(error.kind(), format!("{}: {error}", path.display())))
+            .map_err(|error| error.context(path.display()))
     }
 
-    /// Reads a trace in any supported format, gzipped or not. `source` needs no buffering.
+    /// Reads a trace in any supported format, compressed or not. `source` needs no buffering.
     ///
     /// A JSON file that was cut short gives its whole events and a [warning](Trace::warnings).
     ///
@@ -84,27 +129,35 @@ impl TraceReader {
     fn read_any(&self, source: &mut dyn Read, is_protobuf: bool) -> Result<Trace> {
         let mut input = input::open(source, self.max_unpacked_bytes)?;
         let mut builder = TraceBuilder::new(self.attributes);
+        builder.collectives.clone_from(&self.collectives);
         if is_protobuf && matches!(input.head[..], [] | [0]) {
             builder.warn("the profile is empty: the profiler saw no work".into());
+        } else if cfg!(feature = "formats") && input.head.starts_with(SQLITE_MAGIC) {
+            #[cfg(feature = "formats")]
+            nsys::read(&mut input.content, &mut builder)?;
+        } else if let Some(what) = unread_format(&input.head) {
+            return Err(invalid(format!("it is {what}. {FORMATS}")));
         } else if xplane::is_xspace(&input.head) {
             xplane::read(&mut input.content, &mut builder)?;
         } else if matches!(input.head.trim_ascii_start(), [b'{' | b'[', ..] | []) {
             read_json(&mut Stream::new(&mut input.content), &mut builder)?;
-        } else if let Some(what) = container(&input.head) {
-            return Err(invalid(format!("it is {what}: unpack it first. {FORMATS}")));
         } else {
             let start = input.head[..input.head.len().min(24)].escape_ascii();
             return Err(invalid(format!(
                 "not a trace: at byte 0 it has \"{start}\". {FORMATS}"
             )));
         }
-        let trace = builder.finish();
+        let mut trace = builder.finish();
         let window = trace.window_ns();
         if window.end - window.start >= MAX_NS {
             let (first_us, last_us) = (window.start / 1000, window.end / 1000);
             return Err(invalid(format!(
                 "its times are over 146 years apart: {first_us} µs and {last_us} µs"
             )));
+        }
+        trace.step_name.clone_from(&self.step_name);
+        if let Some(wanted) = &self.steps {
+            trace.keep_steps(wanted)?;
         }
         Ok(trace)
     }
@@ -137,19 +190,45 @@ fn is_named_as_protobuf(path: &Path) -> bool {
         .any(|ending| name.ends_with(ending))
 }
 
-/// What a file is, if it is a wrapping in which traces often arrive.
-fn container(head: &[u8]) -> Option<&'static str> {
-    match head {
-        [b'P', b'K', 3, 4, ..] => Some("a zip archive"),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Some("compressed with zstd"),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Some("compressed with xz"),
-        [0x1f, 0x8b, ..] => Some("gzipped twice"),
-        _ => None,
-    }
+/// What a file is and what to do with it, if it is something else in which traces often arrive.
+fn unread_format(head: &[u8]) -> Option<&'static str> {
+    let is_binary = head
+        .iter()
+        .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+    Some(match head {
+        [b'P', b'K', 3, 4, ..] => "a zip archive: unpack it first",
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => "compressed with xz: unpack it first",
+        [0x1f, 0x8b, ..] => "gzipped twice: unpack it first",
+        _ if input::is_zstd(head) => "compressed with zstd: unpack it first",
+        _ if head.starts_with(SQLITE_MAGIC) => "an SQLite file",
+        _ if head.starts_with(b"NVIDIA Tegra Profiler Report") => {
+            "a report of Nsight Systems: convert it with `nsys export --type sqlite FILE.nsys-rep`"
+        }
+        [0, _, _, _, 0x0a, ..] => {
+            "OTLP protobuf from the Collector's file exporter: give that `format: json`"
+        }
+        // Like an XPlane, it is a list of messages in field 1. The first field of each differs.
+        [0x0a, rest @ ..] if is_binary && starts_perfetto_packet(rest) => {
+            "Perfetto protobuf: convert it with `traceconv json FILE.pftrace FILE.json`"
+        }
+        _ => return None,
+    })
+}
+
+fn starts_perfetto_packet(mut rest: &[u8]) -> bool {
+    let has_length = prost::decode_length_delimiter(&mut rest).is_ok();
+    // The tags of a clock snapshot, the trusted ids, a timestamp, an event, and any later field.
+    has_length
+        && matches!(
+            rest,
+            [0x18 | 0x32 | 0x40 | 0x50 | 0x5a | 0x62 | 0x68 | 0x80.., ..]
+        )
 }
 
 fn read_json(stream: &mut Stream, builder: &mut TraceBuilder) -> Result<()> {
     let (mut chrome, mut otlp) = (chrome::Chrome::default(), otlp::Otlp::default());
+    #[cfg(feature = "formats")]
+    let mut jaeger = jaeger::Jaeger::default();
     let (mut cut, mut documents) = (false, 0);
     loop {
         let outcome = match stream.peek() {
@@ -163,9 +242,19 @@ fn read_json(stream: &mut Stream, builder: &mut TraceBuilder) -> Result<()> {
                 if chrome.member(key, stream, builder)? || otlp.member(key, stream, builder)? {
                     return Ok(());
                 }
+                #[cfg(feature = "formats")]
+                if key == rocprof::KEY {
+                    // As with a Chrome trace, the file is this one document.
+                    chrome.is_present = true;
+                    return rocprof::read(stream, builder);
+                } else if jaeger.member(key, stream, &mut otlp, builder)? {
+                    return Ok(());
+                }
                 stream.skip()
             }),
         };
+        #[cfg(feature = "formats")]
+        jaeger.finish(&mut otlp, builder);
         documents += 1;
         match outcome {
             Ok(()) if chrome.is_present || otlp.is_present => {}
@@ -268,11 +357,8 @@ pub(super) fn read_error(error: &io::Error, offset: u64) -> Error {
     match error.kind() {
         FileTooLarge => invalid(error.to_string()),
         InvalidData | InvalidInput | UnexpectedEof => invalid(format!(
-            "damaged gzip data after unpacked byte {offset}: {error}"
+            "damaged gzip or zstd data after unpacked byte {offset}: {error}"
         )),
-        _ => Error::new(
-            ErrorKind::Io,
-            format!("cannot read past byte {offset}: {error}"),
-        ),
+        _ => Error::io(format_args!("cannot read past byte {offset}"), error),
     }
 }

@@ -6,7 +6,7 @@ use super::chrome_event::parse_count;
 use super::{Flaws, invalid, key_of};
 use crate::Result;
 use crate::format::json::{self, Cursor, Halt, Scan, Stream, put_key, put_member};
-use crate::format::{Ids, Kind, Output, Slice, TraceBuilder, classify};
+use crate::format::{Facts, Ids, Kind, Output, Slice, TraceBuilder, classify};
 use crate::record::keys;
 
 #[derive(Default)]
@@ -23,26 +23,26 @@ pub(super) struct Otlp {
 
 /// Attributes as the members of a JSON object, and the few that the reader acts on.
 #[derive(Default)]
-struct Attributes {
+pub(super) struct Attributes {
     members: Vec<u8>,
     known: Vec<(&'static str, String)>,
 }
 
 #[derive(Default)]
-struct Span {
-    name: String,
-    trace_id: String,
-    span_id: String,
-    parent_id: String,
-    start_ns: Option<i64>,
-    end_ns: Option<i64>,
-    attributes: Attributes,
-    events: Vec<Span>,
-    offset: u64,
+pub(super) struct Span {
+    pub name: String,
+    pub trace_id: String,
+    pub span_id: String,
+    pub parent_id: String,
+    pub start_ns: Option<i64>,
+    pub end_ns: Option<i64>,
+    pub attributes: Attributes,
+    pub events: Vec<Span>,
+    pub offset: u64,
 }
 
 const INSTANCE: &str = "service.instance.id";
-const KNOWN: [&str; 15] = [
+const KNOWN: [&str; 19] = [
     keys::SERVICE_NAME,
     keys::HOST_NAME,
     INSTANCE,
@@ -58,6 +58,10 @@ const KNOWN: [&str; 15] = [
     keys::gpu::OMITTED_COUNT,
     keys::gpu::TRANSFER_BYTES,
     keys::gpu::COLLECTIVE_BYTES,
+    keys::gpu::QUEUE_WAIT_US,
+    keys::BUSY_NS,
+    keys::CODE_FILE,
+    keys::CODE_LINE,
 ];
 
 /// Tempo's API calls them batches.
@@ -76,6 +80,11 @@ pub(super) fn is_signal(key: &[u8]) -> bool {
 }
 
 impl Otlp {
+    /// Notes that the file is one of spans, even if it has none.
+    pub fn expect_traces(&mut self) {
+        (self.is_present, self.has_traces) = (true, true);
+    }
+
     /// Reads a document that is inside something else.
     pub fn document(
         &mut self,
@@ -97,7 +106,7 @@ impl Otlp {
     ) -> Result<bool, Halt> {
         match key {
             _ if TRACES.contains(&key) => {
-                (self.is_present, self.has_traces) = (true, true);
+                self.expect_traces();
                 stream.array(|stream| self.resource_spans(stream, builder))?;
             }
             // Jaeger's and Tempo's APIs wrap their answers.
@@ -184,7 +193,7 @@ impl Otlp {
         *track.or_insert_with(|| builder.track(group, &label(name, "stream", id, "queue"), 0))
     }
 
-    fn add(&mut self, resource: &Attributes, mut span: Span, builder: &mut TraceBuilder) {
+    pub fn add(&mut self, resource: &Attributes, mut span: Span, builder: &mut TraceBuilder) {
         let times = span
             .start_ns
             .zip(span.end_ns)
@@ -229,7 +238,16 @@ impl Otlp {
             true => self.stream(resource, attributes, builder),
             false => self.thread(resource, attributes, builder),
         };
+        let mut facts = Facts::default();
+        for (position, key) in Facts::KEYS.into_iter().enumerate() {
+            let own_id = (key == "trace_id").then_some(&*span.trace_id);
+            if let Some(text) = own_id.or(attributes.get(key)) {
+                facts.set(position, text.as_bytes());
+            }
+        }
         builder.event(&Slice {
+            facts,
+            file: attributes.get(keys::CODE_FILE).unwrap_or_default(),
             track,
             name,
             category: classify::category_of(kind),
@@ -325,7 +343,7 @@ impl Span {
 }
 
 /// Hex in either case. Anything else, such as base64, is kept as it is.
-fn id(cursor: &mut Cursor) -> Scan<String> {
+pub(super) fn id(cursor: &mut Cursor) -> Scan<String> {
     let text = cursor.text()?;
     let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit());
     Ok(if is_hex {
@@ -363,16 +381,21 @@ impl Attributes {
             b"value" => any_value(cursor).map(|json| value = json),
             _ => cursor.skip(),
         })?;
+        self.add(&key, &value);
+        Ok(())
+    }
+
+    /// `value` is JSON.
+    pub fn add(&mut self, key: &str, value: &[u8]) {
         if let Some(known) = KNOWN.into_iter().find(|known| *known == key) {
-            let text = serde_json::from_slice(&value);
+            let text = serde_json::from_slice(value);
             self.known.push((
                 known,
-                text.unwrap_or_else(|_| String::from_utf8_lossy(&value).into()),
+                text.unwrap_or_else(|_| String::from_utf8_lossy(value).into()),
             ));
         }
-        put_key(&mut self.members, &key);
+        put_key(&mut self.members, key);
         self.members.extend(value);
-        Ok(())
     }
 }
 

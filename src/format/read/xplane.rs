@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use bytes::{Buf, Bytes};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use prost::Message;
 
 use super::{FORMATS, Flaws, invalid, read_error};
@@ -90,6 +90,11 @@ struct Stat {
     #[prost(uint64, optional, tag = "7")]
     reference: Option<u64>,
 }
+
+/// What is copied to each of the events that share it.
+const MAX_SHARED_BYTES: usize = 512;
+const MAX_SHARED_STATS: usize = 32;
+const MAX_NAME_BYTES: usize = 16 << 10;
 
 const PLANE: u8 = 0x0a;
 const ERROR: u8 = 0x12;
@@ -207,6 +212,7 @@ impl Reader<'_> {
         let is_device = classify::is_xla_device(&text(&plane.name));
         let group = self.builder.group(&text(&plane.name), is_device);
         let mut tracks = HashMap::default();
+        let mut described = HashSet::default();
         for bytes in &plane.lines {
             let line: Line = self.decode(bytes)?;
             let name = shown(&line.display_name, &line.name);
@@ -214,12 +220,19 @@ impl Reader<'_> {
                 .entry(line.id)
                 .or_insert_with(|| self.builder.track(group, &name, 0));
             let kind = match is_device {
-                true if classify::is_xla_stream(&name) => None,
+                true if classify::is_xla_stream(&text(&plane.name), &name) => None,
                 true => Some(Kind::Scope),
                 false => Some(Kind::Host),
             };
             for event in &line.events {
-                self.event(&plane, line.timestamp_ns, track, kind, event)?;
+                self.event(
+                    &plane,
+                    line.timestamp_ns,
+                    track,
+                    kind,
+                    event,
+                    &mut described,
+                )?;
             }
         }
         Ok(())
@@ -233,6 +246,7 @@ impl Reader<'_> {
         track: u32,
         kind: Option<Kind>,
         bytes: &Bytes,
+        described: &mut HashSet<i64>,
     ) -> Result<()> {
         let event: Event = self.decode(bytes)?;
         let time_ns = |ps: i128| {
@@ -261,7 +275,28 @@ impl Reader<'_> {
             ..Slice::default()
         };
         let mut attributes = Vec::new();
-        for stat in metadata.iter().flat_map(|it| &it.stats).chain(&event.stats) {
+        // Any number of events can share a text, so only the first of them gets a long one.
+        let is_first = self.builder.keeps_attributes() && described.insert(event.metadata_id);
+        let most_shared = if is_first {
+            usize::MAX
+        } else {
+            MAX_SHARED_STATS
+        };
+        let shared = metadata
+            .iter()
+            .flat_map(|metadata| &metadata.stats)
+            .take(most_shared);
+        let shared = shared.map(|stat| (stat, true));
+        for (stat, is_shared) in
+            shared.chain(event.stats.iter().map(|stat| (stat, stat.text.is_none())))
+        {
+            let length = plane.key(stat).len() + plane.text(stat).map_or(0, Bytes::len);
+            let is_long = is_shared && length > MAX_SHARED_BYTES;
+            let is_first = is_first
+                && (stat.reference).is_none_or(|text| !is_long || described.insert(!text as i64));
+            if is_long && !is_first {
+                continue;
+            }
             match plane.key(stat) {
                 b"correlation_id" => slice.correlation = stat.count().unwrap_or(0),
                 b"memcpy_details" => {
@@ -329,9 +364,10 @@ fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 }
 
 fn shown<'a>(display_name: &'a [u8], name: &'a [u8]) -> std::borrow::Cow<'a, str> {
-    text(if display_name.is_empty() {
+    let name = if display_name.is_empty() {
         name
     } else {
         display_name
-    })
+    };
+    text(&name[..name.len().min(MAX_NAME_BYTES)])
 }

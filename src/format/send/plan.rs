@@ -1,6 +1,6 @@
 //! Decides which events of a trace become spans, under which parents.
 
-use crate::format::{Kind, Trace};
+use crate::format::{Kind, Trace, parents_first};
 
 /// A span to send. The first is the root, which stands for the whole trace.
 #[derive(Default)]
@@ -34,6 +34,7 @@ pub(super) fn plan(trace: &Trace, max_spans: usize) -> Vec<Planned> {
     let mut parents = trace.parents();
     let mut remainder_ns = 500;
     for index in parents_first(&mut parents) {
+        let index = index as usize;
         let above = parents[index]
             .and_then(|parent| positions[parent as usize])
             .unwrap_or(0);
@@ -56,30 +57,4 @@ pub(super) fn plan(trace: &Trace, max_spans: usize) -> Vec<Planned> {
         }
     }
     plan
-}
-
-/// Every index, after that of its parent. A link that closes a cycle is removed.
-fn parents_first(parents: &mut [Option<u32>]) -> Vec<usize> {
-    let (mut order, mut seen_from) = (Vec::with_capacity(parents.len()), vec![None; parents.len()]);
-    for start in 0..parents.len() {
-        let (chain, mut next) = (order.len(), Some(start));
-        while let Some(index) = next.filter(|&index| seen_from[index].is_none()) {
-            seen_from[index] = Some(start);
-            order.push(index);
-            parents[index].take_if(|parent| seen_from[*parent as usize] == Some(start));
-            next = parents[index].map(|parent| parent as usize);
-        }
-        order[chain..].reverse();
-    }
-    order
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_cycle_of_parents_becomes_a_chain() {
-        let mut parents = [Some(1), Some(2), Some(0), Some(3), Some(1)];
-        assert_eq!(super::parents_first(&mut parents), [2, 1, 0, 3, 4]);
-        assert_eq!(parents, [Some(1), Some(2), None, None, Some(1)]);
-    }
 }

@@ -184,6 +184,9 @@ impl ChromeWriter {
         if let Some(bytes) = slice.bytes {
             put_member(&mut self.text, "bytes", &bytes);
         }
+        if slice.correlation >> 63 != 0 {
+            let _ = write!(self.text, ",\"launch\":\"{:x}\"", slice.correlation);
+        }
         self.raw(if slice.slow { ",\"slow\":true}" } else { "}" });
     }
 }

@@ -87,6 +87,11 @@ impl Lanes {
 }
 
 fn insert(rows: &mut Vec<Vec<Interval>>, mut new: Interval) -> bool {
+    // What lies inside the deepest row's last event cannot fit, so a long chain skips the search.
+    let deepest = rows.get(MAX_DEPTH - 1).and_then(|row| row.last());
+    if deepest.is_some_and(|last| last.start_ns <= new.start_ns && new.end_ns < last.end_ns) {
+        return false;
+    }
     let mut holder: Option<Interval> = None;
     for depth in 0..MAX_DEPTH {
         if depth == rows.len() {

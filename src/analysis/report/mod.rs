@@ -1,5 +1,7 @@
 //! Summaries and comparisons as text for a terminal.
 
+mod answers;
+
 use std::fmt::{self, Formatter};
 
 use super::units::{counted, duration, percent, short, size, sum};
@@ -58,9 +60,14 @@ impl fmt::Display for ProfileSummary {
             writeln!(f, "Warning: {}", printable(warning))?;
         }
         write!(f, "\n{}", self.identify_bottlenecks())?;
+        answers::ranks(f, &self.ranks)?;
+        answers::requests(f, &self.requests)?;
         self.devices.iter().try_for_each(|it| device(f, it))?;
+        answers::idle_causes(f, self)?;
+        answers::steps(f, &self.steps)?;
         self.work_table(f, "Kernels", &self.kernels, KERNEL_ROWS)?;
         self.work_table(f, "Copies and memsets", &self.transfers, OTHER_ROWS)?;
+        answers::launchers(f, &self.launchers)?;
         let spans = self.host_spans.iter().take(OTHER_ROWS).map(|it| {
             (
                 vec![
@@ -197,7 +204,20 @@ impl fmt::Display for Comparison {
             "No regression"
         };
         writeln!(f, "{verdict} at a threshold of {}%", self.threshold_pct)?;
+        let (base_steps, new_steps) = (self.total.base_count, self.total.new_count);
+        if self.per_step {
+            writeln!(
+                f,
+                "Times are per step: the baseline has {base_steps}, and the new run {new_steps}."
+            )?;
+        }
+        let per_step = |change: &Change| Change {
+            base_us: change.base_us / base_steps as f64,
+            new_us: change.new_us / new_steps as f64,
+            ..change.clone()
+        };
         let row = |change: &Change, with_counts: bool| {
+            let change = per_step(change);
             let pct = match change.change_pct {
                 Some(pct) => format!("{pct:+.1}%"),
                 None if change.new_us > change.base_us => "new".into(),
@@ -243,7 +263,9 @@ impl fmt::Display for Comparison {
         // The list is by increase, so the largest gains are at its end.
         let last_from = self.kernels.len().saturating_sub(3);
         let shown = self.kernels.iter().enumerate().filter(|&(rank, it)| {
-            rank < KERNEL_ROWS || it.regressed || (rank >= last_from && it.new_us < it.base_us)
+            rank < KERNEL_ROWS
+                || it.regressed
+                || (rank >= last_from && per_step(it).new_us < per_step(it).base_us)
         });
         let rows = shown.map(|(_, change)| row(change, true)).collect();
         table(

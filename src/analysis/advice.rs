@@ -1,0 +1,361 @@
+//! What to do about a run. Each sentence is about one device, and none is given on figures that
+//! are known to be false. `docs/analysis.md` lists these rules.
+
+use serde::Serialize;
+
+use super::devices::SHORT_KERNEL_NS;
+use super::idle::{CauseKind, IdleCause};
+use super::requests::Request;
+use super::units::{counted, duration, percent, quoted, short, size, sum};
+use super::{Bottleneck, DeviceSummary, KernelSummary, ProfileSummary, WorkKind};
+
+/// A cause beside the primary one gets advice if it takes this much of the run.
+const NOTABLE_PCT: f64 = 10.0;
+/// A cause on the host is worth mending by itself if it is this much of all of them.
+const STANDS_OUT_PCT: f64 = 25.0;
+/// Copies below this size are dominated by their fixed cost.
+const SMALL_COPY_BYTES: u64 = 64 << 10;
+/// A request is worth a sentence if it takes this many times as long as a typical one.
+const SLOW_REQUEST: f64 = 2.0;
+
+#[derive(Serialize)]
+pub(super) struct Advice {
+    pub text: String,
+    pub place: Option<Place>,
+}
+
+/// Where on the timeline a piece of advice can be seen.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Place {
+    /// The runs of the event with this name.
+    Name(String),
+    /// A start, from that of the trace, and a duration.
+    TimeUs(f64, f64),
+    /// The request at this position in their list.
+    Request(usize),
+}
+
+fn about(name: &str, text: String) -> Advice {
+    let place = Some(Place::Name(name.into()));
+    Advice { text, place }
+}
+
+fn plain(text: String) -> Advice {
+    Advice { text, place: None }
+}
+
+fn during(cause: &IdleCause, text: String) -> Advice {
+    let place = Some(Place::TimeUs(cause.longest_start_us, cause.longest_us));
+    Advice { text, place }
+}
+
+fn heaviest<'d>(device: &'d DeviceSummary, kinds: &[WorkKind]) -> Option<&'d KernelSummary> {
+    device.work.iter().find(|work| kinds.contains(&work.kind))
+}
+
+fn cite(work: &KernelSummary) -> String {
+    let (total, runs) = (duration(work.total_us), counted(work.count, "run"));
+    format!("{} ({total} in {runs})", quoted(&work.name))
+}
+
+impl ProfileSummary {
+    /// The most promising first.
+    pub(super) fn advice(&self) -> Vec<Advice> {
+        let mut advice = Vec::from_iter(
+            self.straggler_advice()
+                .into_iter()
+                .chain(self.request_advice()),
+        );
+        match self.busiest() {
+            Some(device) => advice.extend(self.device_advice(device)),
+            None => advice.extend(self.busiest_host_span()),
+        }
+        if self.lacks_work {
+            let text = "Many kernels are missing from this trace, so nothing is said of idle time. \
+                        Profile fewer steps, or without graphs.";
+            advice.push(plain(text.into()));
+        }
+        advice.extend(
+            self.throttling_advice()
+                .chain(self.profiler_note())
+                .map(plain),
+        );
+        advice
+    }
+
+    fn device_advice(&self, device: &DeviceSummary) -> Vec<Advice> {
+        let mut advice = Vec::new();
+        let on = match self.devices.len() {
+            1 => String::new(),
+            _ => format!(" on {}", short(&device.name)),
+        };
+        for (position, (cause, part_us)) in self.parts().into_iter().enumerate() {
+            let pct = percent(part_us, self.run_us());
+            if position > 0 && pct < NOTABLE_PCT {
+                break;
+            }
+            let share = format!("{} ({pct:.1}% of the trace)", duration(part_us));
+            let share_on = format!("{share}{on}");
+            match cause {
+                Bottleneck::Compute => advice.extend(self.compute_advice(&share_on, device)),
+                Bottleneck::Collectives => advice.extend(self.collective_advice(&share_on, device)),
+                Bottleneck::Transfer => advice.extend(self.transfer_advice(&share_on, device)),
+                Bottleneck::Synchronization => advice.extend(self.sync_advice(&share_on, device)),
+                _ => advice.extend(self.idle_advice(&share, device)),
+            }
+        }
+        advice
+    }
+
+    fn compute_advice(&self, share: &str, device: &DeviceSummary) -> Option<Advice> {
+        let top = heaviest(device, &[WorkKind::Kernel, WorkKind::Memset])?;
+        let remedy = if self.overruns.contains(&top.name) {
+            "its end may be false, so profile again before you act on this"
+        } else if matches!(
+            self.parts()[0].0,
+            Bottleneck::Idle | Bottleneck::Synchronization
+        ) {
+            "a faster kernel helps only once the GPU is kept busy"
+        } else if percent(top.total_us, device.compute_us) < NOTABLE_PCT {
+            "no kernel stands out, so look at device time by launcher"
+        } else {
+            "speed that up first"
+        };
+        let text = format!(
+            "Compute takes {share}. The largest part is {}: {remedy}.",
+            cite(top)
+        );
+        Some(about(&top.name, text))
+    }
+
+    fn collective_advice(&self, share: &str, device: &DeviceSummary) -> Option<Advice> {
+        let top = heaviest(device, &[WorkKind::Collective])?;
+        let paired = &self.ranks.collectives;
+        let (transfer_us, wait_us) = (
+            sum(paired.iter().map(|c| c.transfer_us)),
+            sum(paired.iter().map(|c| c.wait_us)),
+        );
+        let remedy = if !paired.iter().any(|collective| collective.name == top.name) {
+            "that includes waiting for other ranks, so report on the files of all ranks together before you tune it"
+        } else if self.ranks.straggler.is_some() {
+            // The sentence about the straggler comes first, and says what to do.
+            return None;
+        } else if wait_us > transfer_us {
+            "most of that is waiting for whichever rank comes last, so even out the ranks' work"
+        } else {
+            "overlap it with compute on another stream, or send less"
+        };
+        let text = format!(
+            "Collectives run with no compute beside them for {share}. The largest is {}: {remedy}.",
+            cite(top)
+        );
+        Some(about(&top.name, text))
+    }
+
+    fn transfer_advice(&self, share: &str, device: &DeviceSummary) -> Option<Advice> {
+        let top = heaviest(device, &[WorkKind::Transfer])?;
+        let stays_on_device = ["DtoD", "D2D", "DeviceToDevice", "Device-to-Device"]
+            .iter()
+            .any(|part| top.name.contains(part));
+        let remedy = match top.bytes.map(|bytes| bytes / top.count.max(1)) {
+            Some(each) if each < SMALL_COPY_BYTES && top.count > 1 => {
+                format!("its copies average only {}, so batch them", size(each))
+            }
+            _ if top.name.starts_with("copy-") => {
+                "keep the data on the device, or start its copies earlier".into()
+            }
+            _ if top.name.contains("Pinned") => {
+                "keep the data on the device, or copy while kernels run".into()
+            }
+            _ if stays_on_device => "work in place, or on views".into(),
+            _ => "keep the data on the device, or copy from pinned memory while kernels run".into(),
+        };
+        let text = format!(
+            "Transfers run with nothing beside them for {share}. The largest is {}: {remedy}.",
+            cite(top)
+        );
+        Some(about(&top.name, text))
+    }
+
+    fn sync_advice(&self, share: &str, device: &DeviceSummary) -> Option<Advice> {
+        let top = device
+            .idle_causes
+            .iter()
+            .find(|cause| cause.kind == CauseKind::Sync)?;
+        let text = format!(
+            "The host sits in synchronising calls while the GPU has no work for {share}. The largest \
+             is {} ({}): wait less often, or queue more work before waiting.",
+            quoted(&top.name),
+            duration(top.idle_us),
+        );
+        Some(during(top, text))
+    }
+
+    fn idle_advice(&self, share: &str, device: &DeviceSummary) -> Vec<Advice> {
+        let mut idle = plain(format!("{} has no work for {share}.", short(&device.name)));
+        let outside_us = self.run_us() - device.total_us;
+        if outside_us > device.idle_us {
+            idle.text += &format!(
+                " {} of the trace lies before its first work or after its last: if that is set-up, \
+                 profile a later step.",
+                duration(outside_us)
+            );
+        } else if let Some(gap) = &device.longest_gap {
+            idle.text += &format!(
+                " The longest gap is {}, before {}.",
+                duration(gap.length_us),
+                quoted(&gap.before)
+            );
+            idle.place = Some(Place::TimeUs(gap.start_us, gap.length_us));
+        }
+        let all_us = self.run_us() - device.busy_us;
+        let notable = |kind, least_pct| {
+            let mut causes = device.idle_causes.iter();
+            causes
+                .find(|cause| cause.kind == kind)
+                .filter(|cause| percent(cause.idle_us, all_us) >= least_pct)
+        };
+        let untraced = notable(CauseKind::Untraced, 50.0).map(|cause| {
+            let time = duration(cause.idle_us);
+            during(cause, format!("For {time} of the idle time, the trace shows no host work that leads to a launch: there was nothing to do, or the host was not recorded."))
+        });
+        let queued = notable(CauseKind::Queued, 25.0).map(|cause| {
+            let time = duration(cause.idle_us);
+            during(cause, format!(
+                "For {time} of the idle time, the next work had been launched already, so it waited for another \
+                 stream, device or process, or for the driver."
+            ))
+        });
+        let on_host = device
+            .idle_causes
+            .iter()
+            .filter(|cause| cause.kind == CauseKind::Host);
+        let host_us = sum(on_host.map(|cause| cause.idle_us));
+        let host = notable(CauseKind::Host, 0.0).filter(|_| host_us * 3.0 >= all_us);
+        let host = host.map(|cause| {
+            let (name, time) = (quoted(&cause.name), duration(cause.idle_us));
+            let remedy = match percent(cause.idle_us, host_us) >= STANDS_OUT_PCT {
+                true => "Make it faster, or run it beside the GPU's work.".into(),
+                false => format!(
+                    "But {} go to many operations in all, so the host cannot keep up: give each more \
+                     work, or compile them.",
+                    duration(host_us)
+                ),
+            };
+            during(cause, format!("On the host, {name} has the most time while the GPU waits for work: {time}. {remedy}"))
+        });
+        // Launches are the cause only if there are enough of them to fill much of the idle time.
+        let (brief, all, short_us) = (
+            device.brief_launches,
+            device.kernel_runs,
+            SHORT_KERNEL_NS / 1000,
+        );
+        let could_fill = percent(brief as f64 * short_us as f64, all_us) >= NOTABLE_PCT;
+        let launches = (brief >= 10 && brief * 2 >= all && could_fill).then(|| {
+            plain(format!(
+                "{brief} of {all} kernel runs take under {short_us} µs, about what a launch costs. Fuse \
+                 them, use larger batches, or replay them as a graph."
+            ))
+        });
+        [Some(idle), host, launches, queued, untraced]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn straggler_advice(&self) -> Option<Advice> {
+        let slow = self.ranks.straggler.as_ref()?;
+        let (rank, wait) = (slow.rank, duration(slow.others_wait_us));
+        let text =
+            format!("Rank {rank} is the straggler: the others wait {wait} for it in collectives.");
+        let Some(cause) = &slow.cause else {
+            return Some(plain(
+                text + " No one kernel or host span accounts for that.",
+            ));
+        };
+        let (name, excess) = (quoted(cause), duration(slow.excess_us));
+        Some(about(
+            cause,
+            match slow.cause_is_on_host {
+                true => format!(
+                    "{text} Its GPU waits {excess} longer than theirs for {name} on the host."
+                ),
+                false => format!(
+                    "{text} It spends {excess} longer than they do in {name}: check its share of the work, and its clocks."
+                ),
+            },
+        ))
+    }
+
+    fn request_advice(&self) -> Option<Advice> {
+        let is_slow = |(_, request): &(usize, &Request)| {
+            request.split.total_us >= SLOW_REQUEST * request.typical.total_us
+                && request.typical.total_us > 0.0
+        };
+        let (position, slow) = self.requests.iter().enumerate().find(is_slow)?;
+        let (own, typical) = (&slow.split, &slow.typical);
+        let mut queue = "waiting in the GPU's queue".to_owned();
+        if let Some(ahead) = &slow.behind {
+            queue += &format!(", behind {}", quoted(&ahead.kernel));
+            queue.extend(ahead.trace_id.iter().map(|id| format!(" of trace {id}")));
+        }
+        let extras = [
+            (own.device_us - typical.device_us, "in its own kernels"),
+            (own.transfer_us - typical.transfer_us, "in transfers"),
+            (own.queue_wait_us - typical.queue_wait_us, &queue),
+            (own.host_us - typical.host_us, "on the host"),
+        ];
+        let (extra_us, part) = extras.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let text = format!(
+            "The slowest {} (trace {}) took {}, and a typical one {}. It spent {} more {part}.",
+            quoted(&slow.name),
+            slow.trace_id,
+            duration(own.total_us),
+            duration(typical.total_us),
+            duration(extra_us),
+        );
+        Some(Advice {
+            text,
+            place: Some(Place::Request(position)),
+        })
+    }
+
+    fn busiest_host_span(&self) -> Option<Advice> {
+        let top = self.host_spans.iter().find(|span| !span.is_sync)?;
+        let (time, calls) = (duration(top.self_us), counted(top.count, "call"));
+        let text = format!(
+            "On the host, {} has the most self time: {time} in {calls}.",
+            quoted(&top.name)
+        );
+        Some(about(&top.name, text))
+    }
+
+    fn profiler_note(&self) -> Option<String> {
+        (percent(self.profiler_us, self.total_duration_us) >= NOTABLE_PCT).then(|| {
+            format!(
+                "The profiler took {} to start and stop. This advice is for the other {}.",
+                duration(self.profiler_us),
+                duration(self.run_us()),
+            )
+        })
+    }
+
+    fn throttling_advice(&self) -> impl Iterator<Item = String> {
+        let all = self
+            .hardware
+            .iter()
+            .flat_map(|it| it.throttling.iter().map(move |spell| (it, spell)));
+        all.filter(|(_, spell)| !spell.slow_kernels.is_empty()).map(|(device, spell)| {
+            let kernels = spell.slow_kernels.iter().take(3).map(|name| quoted(name));
+            format!(
+                "{} was throttled ({}) for {}, and {} ran slowly meanwhile. Check its cooling and \
+                 its power limit before tuning code.",
+                short(&device.name),
+                short(&spell.reason),
+                duration(spell.duration_us),
+                kernels.collect::<Vec<_>>().join(", "),
+            )
+        })
+    }
+}

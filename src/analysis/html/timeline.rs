@@ -1,0 +1,194 @@
+//! What the page's timeline is drawn from. Times are nanoseconds from the start of the trace.
+
+use foldhash::{HashMap, HashSet};
+use serde_json::{Value, json};
+
+use crate::analysis::lineage::{Lineage, NONE};
+use crate::analysis::requests::Request;
+use crate::analysis::units::natural_order;
+use crate::format::{Counter, Event, Trace};
+
+/// These keep the page to some megabytes, and drawing it interactive.
+const MAX_EVENTS: usize = 200_000;
+const MAX_REQUEST_EVENTS: usize = 20_000;
+const WHOLE_REQUESTS: usize = 20;
+const MAX_STRETCHES: usize = 1000;
+/// The work that is left out is summed over this many parts of the trace.
+const SHADES: i64 = 8192;
+const MAX_ATTRIBUTE_BYTES: usize = 4 << 20;
+const MAX_EVENT_ATTRIBUTE_BYTES: usize = 4 << 10;
+
+pub(super) fn timeline(lineage: &Lineage, requests: &[Request]) -> Value {
+    let trace = lineage.trace;
+    let origin_ns = trace.window_ns().start;
+    let of_requests = events_of(lineage, &requests[..requests.len().min(WHOLE_REQUESTS)]);
+    let mut shown = trace.longest(MAX_EVENTS, |_| true);
+    shown.extend(
+        of_requests
+            .iter()
+            .copied()
+            .chain(requests.iter().map(|request| request.root as usize)),
+    );
+    shown.sort_unstable();
+    shown.dedup();
+    let mut positions = vec![NONE; trace.events.len()];
+    (0..)
+        .zip(&shown)
+        .for_each(|(position, &index)| positions[index] = position);
+    let nearest_shown = lineage.inherit(|index, above| match positions[index as usize] {
+        NONE => above,
+        position => position,
+    });
+
+    let (mut names, mut name_positions) = (Vec::new(), HashMap::default());
+    let mut events = Vec::with_capacity(shown.len() * 5);
+    let mut waits = serde_json::Map::new();
+    for (position, &index) in shown.iter().enumerate() {
+        let event = &trace.events[index];
+        let name = *name_positions
+            .entry((event.name, event.kind))
+            .or_insert_with(|| {
+                names.push([trace.name(event), event.kind.name()]);
+                names.len() as i64 - 1
+            });
+        let parent = lineage.parents[index].map_or(NONE, |parent| nearest_shown[parent as usize]);
+        let parent = if parent == NONE { -1 } else { parent.into() };
+        events.extend([
+            event.start_ns - origin_ns,
+            event.duration_ns(),
+            name,
+            event.track.into(),
+            parent,
+        ]);
+        waits.extend(
+            trace
+                .queue_waits_ns
+                .get(event.serial)
+                .map(|ns| (position.to_string(), ns.into())),
+        );
+    }
+    let group = |index: u32| &trace.groups[index as usize].name;
+    let mut shades = shades(trace, &positions);
+    let mut tracks: Vec<_> = (0u32..).zip(&trace.tracks).collect();
+    // PyTorch has processes that hold only the profiler's own marks. Those go last.
+    let spans = trace.events.iter().filter(|event| event.kind.is_host());
+    let with_spans: HashSet<u32> = spans.map(|event| trace.group_of(event)).collect();
+    tracks.sort_by_cached_key(|(_, track)| {
+        let is_host = !trace.groups[track.group as usize].is_device;
+        (
+            is_host,
+            !with_spans.contains(&track.group),
+            natural_order(group(track.group)),
+            track.group,
+            natural_order(&track.name),
+        )
+    });
+    let tracks = tracks.into_iter().map(|(id, track)| {
+        json!({ "id": id, "group": group(track.group), "name": track.name, "shades": shades.remove(&id).unwrap_or_default() })
+    });
+    let mut counters: Vec<_> = trace.counters.iter().collect();
+    counters.sort_by_cached_key(|counter| (natural_order(group(counter.group)), &counter.name));
+    let counters = counters.into_iter().map(|counter| {
+        json!({ "group": group(counter.group), "name": counter.name, "samples": extremes(counter, origin_ns) })
+    });
+    let by_priority = of_requests
+        .into_iter()
+        .chain(trace.longest(MAX_REQUEST_EVENTS, |_| true));
+    json!({
+        "names": names,
+        "events": events,
+        "waits": waits,
+        "attributes": attributes(trace, by_priority, &positions),
+        "requests": requests.iter().map(|request| positions[request.root as usize]).collect::<Value>(),
+        "tracks": tracks.collect::<Value>(),
+        "counters": counters.collect::<Value>(),
+    })
+}
+
+fn events_of(lineage: &Lineage, requests: &[Request]) -> Vec<usize> {
+    let wanted: HashSet<u32> = requests.iter().map(|request| request.root).collect();
+    let roots = if wanted.is_empty() {
+        Vec::new()
+    } else {
+        lineage.roots()
+    };
+    let members = roots
+        .iter()
+        .enumerate()
+        .filter(|(_, root)| wanted.contains(root));
+    members
+        .map(|(index, _)| index)
+        .take(MAX_REQUEST_EVENTS)
+        .collect()
+}
+
+/// The attributes of as many events as there is room for, by their position in the page.
+fn attributes(trace: &Trace, events: impl Iterator<Item = usize>, positions: &[u32]) -> Value {
+    let (mut found, mut room) = (serde_json::Map::new(), MAX_ATTRIBUTE_BYTES);
+    for index in events.filter(|index| positions[*index] != NONE) {
+        let members = trace.slice(&trace.events[index]).attributes;
+        if (1..=room.min(MAX_EVENT_ATTRIBUTE_BYTES)).contains(&members.len()) {
+            // As text, since a script would round the integers that are ids.
+            found
+                .entry(positions[index].to_string())
+                .or_insert_with(|| {
+                    room -= members.len();
+                    let pairs = crate::format::json::object(members).into_iter();
+                    pairs
+                        .map(|(key, value)| {
+                            json!([
+                                key,
+                                value.as_str().map_or_else(|| value.to_string(), Into::into)
+                            ])
+                        })
+                        .collect()
+                });
+        }
+    }
+    found.into()
+}
+
+/// For each track, the start, the end and the busy time of stretches of work that is not shown.
+fn shades(trace: &Trace, positions: &[u32]) -> HashMap<u32, Vec<[i64; 3]>> {
+    let window = trace.window_ns();
+    let most_ns = (window.end - window.start) / SHADES;
+    let mut shades = HashMap::<u32, Vec<[i64; 3]>>::default();
+    let is_left_out =
+        |(event, position): &(&Event, &u32)| event.kind.is_work() && **position == NONE;
+    for (event, _) in trace.events.iter().zip(positions).filter(is_left_out) {
+        let (start_ns, end_ns) = (event.start_ns - window.start, event.end_ns - window.start);
+        let stretches = shades.entry(event.track).or_default();
+        match stretches.last_mut() {
+            Some([from_ns, to_ns, busy_ns])
+                if start_ns - *from_ns <= most_ns || start_ns < *to_ns =>
+            {
+                *busy_ns += (end_ns - start_ns.max(*to_ns)).max(0);
+                *to_ns = end_ns.max(*to_ns);
+            }
+            _ => stretches.push([start_ns, end_ns, end_ns - start_ns]),
+        }
+    }
+    shades
+}
+
+/// Thins a long series to the lowest and the highest sample of each stretch.
+fn extremes(counter: &Counter, origin_ns: i64) -> Vec<(i64, f64)> {
+    let by_value = |a: &&(i64, f64), b: &&(i64, f64)| a.1.total_cmp(&b.1);
+    let stretches = counter
+        .samples
+        .chunks(counter.samples.len().div_ceil(MAX_STRETCHES).max(1));
+    let kept = stretches.flat_map(|stretch| {
+        [
+            stretch.iter().min_by(by_value),
+            stretch.iter().max_by(by_value),
+            stretch.last(),
+        ]
+    });
+    let mut kept: Vec<_> = kept
+        .flatten()
+        .map(|&(time_ns, value)| (time_ns - origin_ns, value))
+        .collect();
+    kept.sort_by_key(|sample| sample.0);
+    kept.dedup();
+    kept
+}

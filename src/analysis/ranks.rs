@@ -1,0 +1,219 @@
+//! Several ranks of one job: which one the others wait for, and why.
+//!
+//! A collective ends on all ranks at about the same time, so the rank that comes last spends the
+//! least time in it. That least time is the transfer, and the rest is waiting. Only durations are
+//! compared, so the ranks' clocks need not agree.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::idle::CauseKind;
+use super::units::{percent, sum, us};
+use super::{DeviceSummary, KernelSummary, ProfileSummary, WorkKind};
+
+/// A rank is a straggler if the others wait for it for this much of their time.
+const NOTABLE_WAIT_PCT: f64 = 5.0;
+
+/// A duration in nanoseconds, and the bytes.
+pub(super) type CollectiveRun = (i64, Option<u64>);
+/// The runs of each collective on a device, in order, by its name and what stands for its ranks.
+pub(super) type CollectiveRuns = BTreeMap<(String, u64), Vec<CollectiveRun>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Ranks {
+    pub rows: Vec<Rank>,
+    pub straggler: Option<Straggler>,
+    pub collectives: Vec<Collective>,
+    /// The rank that the rest of the report is about, if the ranks come from several files.
+    pub shown: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Rank {
+    pub rank: u64,
+    pub device: String,
+    pub total_us: f64,
+    pub compute_us: f64,
+    pub idle_us: f64,
+    pub collective_us: f64,
+    /// The part of its collectives in which it waited for another rank.
+    pub collective_wait_us: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Straggler {
+    pub rank: u64,
+    /// The kernel, copy or host work in which it loses the most, if any accounts for much.
+    pub cause: Option<String>,
+    pub cause_is_on_host: bool,
+    /// How much longer that takes than on the median rank.
+    pub excess_us: f64,
+    /// How much longer the median of the other ranks waits.
+    pub others_wait_us: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Collective {
+    pub name: String,
+    pub count: u64,
+    pub transfer_us: f64,
+    /// The mean over the ranks.
+    pub wait_us: f64,
+    pub bytes: Option<u64>,
+    /// The bytes over the transfer time.
+    pub bytes_per_second: Option<f64>,
+}
+
+/// One rank's device, and the summary of the file that it is in.
+#[derive(Clone, Copy)]
+pub(super) struct Member<'s> {
+    pub rank: u64,
+    pub file: &'s ProfileSummary,
+    pub device: &'s DeviceSummary,
+}
+
+/// Compares ranks. A collective whose runs cannot be paired gets a line in `warnings`.
+pub(super) fn compare(members: &[Member], warnings: &mut Vec<String>) -> Ranks {
+    let mut waits_ns = vec![0i128; members.len()];
+    let mut takers = BTreeMap::<_, Vec<_>>::new();
+    for (position, member) in members.iter().enumerate() {
+        for (key, runs) in &member.device.collective_runs {
+            takers.entry(key).or_default().push((position, runs));
+        }
+    }
+    let (mut collectives, mut unpaired) = (Vec::new(), 0);
+    for ((name, _), takers) in takers.into_iter().filter(|(_, takers)| takers.len() > 1) {
+        let first = takers[0].1;
+        if takers.iter().any(|(_, runs)| runs.len() != first.len()) {
+            unpaired += 1;
+            continue;
+        }
+        let (mut transfer_ns, mut wait_ns) = (0i128, 0i128);
+        for run in 0..first.len() {
+            let least_ns = takers
+                .iter()
+                .map(|(_, runs)| runs[run].0)
+                .min()
+                .unwrap_or(0);
+            transfer_ns += i128::from(least_ns);
+            for (position, runs) in &takers {
+                waits_ns[*position] += i128::from(runs[run].0 - least_ns);
+                wait_ns += i128::from(runs[run].0 - least_ns);
+            }
+        }
+        let bytes = first
+            .iter()
+            .try_fold(0u64, |total, run| total.checked_add(run.1?));
+        collectives.push(Collective {
+            name: name.clone(),
+            count: first.len() as u64,
+            transfer_us: us(transfer_ns),
+            wait_us: us(wait_ns) / takers.len() as f64,
+            bytes,
+            bytes_per_second: bytes
+                .filter(|_| transfer_ns > 0)
+                .map(|bytes| bytes as f64 * 1e9 / transfer_ns as f64),
+        });
+    }
+    if unpaired > 0 {
+        warnings.push(format!(
+            "collectives that the ranks ran unequally often, so that waiting cannot be told from \
+             transfer (--steps chooses steps that all ranks have): {unpaired}"
+        ));
+    }
+    collectives.sort_by(|a, b| (b.transfer_us + b.wait_us).total_cmp(&(a.transfer_us + a.wait_us)));
+    let row = |(member, wait_ns): (&Member, i128)| Rank {
+        rank: member.rank,
+        device: member.device.name.clone(),
+        total_us: member.file.run_us(),
+        compute_us: member.device.compute_us,
+        idle_us: member.idle_us(),
+        collective_us: member.device.collective_us,
+        collective_wait_us: us(wait_ns),
+    };
+    let rows: Vec<_> = members.iter().zip(waits_ns).map(row).collect();
+    Ranks {
+        straggler: straggler(members, &rows),
+        rows,
+        collectives,
+        shown: None,
+    }
+}
+
+impl Member<'_> {
+    fn idle_us(&self) -> f64 {
+        self.file.run_us() - self.device.busy_us
+    }
+
+    fn time_in(&self, work: &KernelSummary) -> f64 {
+        let same = self.device.work.iter().find(|own| own.name == work.name);
+        same.map_or(0.0, |own| own.total_us)
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(0.0)
+}
+
+fn straggler(members: &[Member], rows: &[Rank]) -> Option<Straggler> {
+    let taking_part = (0..rows.len()).filter(|&at| !members[at].device.collective_runs.is_empty());
+    let by_wait = |a: &usize, b: &usize| {
+        rows[*a]
+            .collective_wait_us
+            .total_cmp(&rows[*b].collective_wait_us)
+    };
+    let last = taking_part.clone().min_by(by_wait)?;
+    let others = || taking_part.clone().filter(|at| *at != last);
+    let (own_us, others_us) = (
+        rows[last].collective_wait_us,
+        median(others().map(|at| rows[at].collective_wait_us)),
+    );
+    // Ranks that take turns at being last all wait about as long.
+    if percent(others_us - own_us, rows[last].total_us) < NOTABLE_WAIT_PCT
+        || own_us * 2.0 > others_us
+    {
+        return None;
+    }
+    let member = members[last];
+    let excess = |figure: &dyn Fn(&Member) -> f64| {
+        figure(&member) - median(others().map(|at| figure(&members[at])))
+    };
+    let own_work = member
+        .device
+        .work
+        .iter()
+        .filter(|work| work.kind != WorkKind::Collective);
+    let kernels = own_work
+        .take(100)
+        .map(|work| (&work.name, false, excess(&|other| other.time_in(work))));
+    let idle_in = |other: &Member, name: &str| {
+        let causes = other.device.idle_causes.iter();
+        sum(causes
+            .filter(|cause| cause.name == name)
+            .map(|cause| cause.idle_us))
+    };
+    let on_host = member
+        .device
+        .idle_causes
+        .iter()
+        .filter(|cause| cause.kind == CauseKind::Host);
+    let host = on_host.take(100).map(|cause| {
+        (
+            &cause.name,
+            true,
+            excess(&|other| idle_in(other, &cause.name)),
+        )
+    });
+    let largest = kernels.chain(host).max_by(|a, b| a.2.total_cmp(&b.2));
+    let cause = largest.filter(|cause| cause.2 * 4.0 >= others_us - own_us);
+    Some(Straggler {
+        rank: member.rank,
+        cause: cause.map(|cause| cause.0.clone()),
+        cause_is_on_host: cause.is_some_and(|cause| cause.1),
+        excess_us: cause.map_or(0.0, |cause| cause.2),
+        others_wait_us: others_us - own_us,
+    })
+}

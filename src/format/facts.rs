@@ -1,0 +1,82 @@
+//! The few attributes of an event that the analysis goes by. A trace keeps them even when it is
+//! read without attributes, in tables that hold only the events that have them.
+
+use std::hash::BuildHasher;
+
+use super::json;
+use crate::record::keys;
+
+/// What the attributes of one event say.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Facts {
+    /// How long device work waited after it was submitted.
+    pub queue_wait_ns: Option<i64>,
+    /// How long a span was entered, in all.
+    pub busy_ns: Option<i64>,
+    pub trace_id: Option<u128>,
+    /// Stands for the ranks that take part in a collective.
+    pub process_group: Option<u64>,
+    pub line: Option<u32>,
+}
+
+impl Facts {
+    pub(super) const KEYS: [&'static str; 5] = [
+        keys::gpu::QUEUE_WAIT_US,
+        keys::BUSY_NS,
+        "trace_id",
+        "Process Group Ranks",
+        keys::CODE_LINE,
+    ];
+
+    /// Takes the text of the attribute at this position in [`KEYS`](Self::KEYS).
+    pub(super) fn set(&mut self, position: usize, text: &[u8]) {
+        let number = |scale| json::fixed_point(text, scale).filter(|number| *number >= 0);
+        match position {
+            0 => self.queue_wait_ns = number(3),
+            1 => self.busy_ns = number(0),
+            2 => {
+                let hex = str::from_utf8(text).unwrap_or_default();
+                self.trace_id = u128::from_str_radix(hex, 16).ok();
+            }
+            3 => self.process_group = Some(foldhash::quality::FixedState::default().hash_one(text)),
+            _ => self.line = number(0).and_then(|line| line.try_into().ok()),
+        }
+    }
+}
+
+/// Values by `Event::serial`, in that order.
+#[derive(Clone)]
+pub(crate) struct SideTable<T>(pub(super) Vec<(u32, T)>);
+
+impl<T> Default for SideTable<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Copy> SideTable<T> {
+    pub(super) fn push(&mut self, serial: u32, value: Option<T>) {
+        self.0.extend(value.map(|value| (serial, value)));
+    }
+
+    pub fn get(&self, serial: u32) -> Option<T> {
+        self.position(serial).map(|position| self.0[position].1)
+    }
+
+    pub(super) fn get_mut(&mut self, serial: u32) -> Option<&mut T> {
+        self.position(serial)
+            .map(|position| &mut self.0[position].1)
+    }
+
+    fn position(&self, serial: u32) -> Option<usize> {
+        // In a table that has every event, which is usual for ids, the serial is the position.
+        match self.0.get(serial as usize) {
+            Some(entry) if entry.0 == serial => Some(serial as usize),
+            _ => self.0.binary_search_by_key(&serial, |entry| entry.0).ok(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
