@@ -1,63 +1,191 @@
-// Appended to a report page by .ci/checks/html-report. It uses the page as a reader would, and
-// leaves its verdict in the title.
+// Usage: node use-report.js TENZR CHROMIUM FOLDER. Run by .ci/checks/html-report.
 "use strict";
-function expect(condition, what) {
-  if (!condition) throw new Error(what);
+const assert = require("node:assert/strict");
+const { execFileSync } = require("node:child_process");
+const { writeFileSync } = require("node:fs");
+const { chromium } = require("playwright-core");
+
+const [tenzr, executablePath, folder] = process.argv.slice(2);
+const FIXTURE = "tests/fixtures/format-1.json";
+const WIDE = { viewport: { width: 1280, height: 1000 } };
+const PHONE = { viewport: { width: 390, height: 800 }, hasTouch: true };
+const kernel = (name, ts, dur, tid = 7) => ({ ph: "X", cat: "kernel", name, pid: 0, tid, ts, dur });
+
+// Five requests, of which the last waits behind the one before it.
+function service() {
+  const span = (trace, id, parent, name, from, to, values = {}) => ({
+    traceId: String(trace).repeat(32), spanId: String(id).repeat(16), parentSpanId: parent ? String(parent).repeat(16) : "", name,
+    startTimeUnixNano: String(2e12 + from * 1000), endTimeUnixNano: String(2e12 + to * 1000),
+    attributes: Object.entries(values).map(([key, intValue]) => ({ key, value: { intValue } })),
+  });
+  const request = (trace, start, wait, length) => [
+    span(trace, 1, 0, "request", start, start + wait + length + 200, { "user.id": trace * 111 }),
+    span(trace, 2, 1, "tokenize", start, start + 100),
+    span(trace, 3, 1, "gpu_kernel: matmul", start + 100 + wait, start + 100 + wait + length, { "gpu.queue_wait_us": wait }),
+  ];
+  const spans = [[1, 0, 0, 500], [2, 1000, 0, 500], [3, 2500, 0, 500], [4, 4000, 0, 3000], [5, 4100, 2900, 500]].flatMap((it) => request(...it));
+  return { resourceSpans: [{ scopeSpans: [{ spans }] }] };
 }
 
-function usePage() {
-  const text = (selector) => [...document.querySelectorAll(selector)].map((node) => node.textContent);
-  const click = (selector) => document.querySelector(selector).click();
-  const picture = () => document.getElementById("timeline").toDataURL();
-  const hostile = '<\/script><img src=x onerror="window.injected=1">';
+const ways = {
+  async "names stay text, tables sort, and the timeline zooms"(open) {
+    const page = await open(FIXTURE), hostile = '</script><img src=x onerror="window.injected=1">';
+    const names = () => page.locator("#kernels td.name").allTextContents();
+    const picture = () => page.evaluate(() => canvas.toDataURL());
+    assert.ok(await page.evaluate(() => !window.injected && !document.querySelector("img")));
+    assert.equal(await page.evaluate(() => performance.getEntriesByType("resource").length), 0);
+    assert.equal(await page.textContent("#verdict"), "compute");
+    assert.match(await page.textContent("#hardware"), /thermal/);
+    assert.match(await page.textContent("#colours"), /Kernel.*Copy.*Collective.*Host span/);
+    assert.equal((await names())[0], "matmul");
+    await page.click("#kernels th:nth-child(2)");
+    assert.equal((await names()).at(-1), "matmul");
+    await page.click("#kernels th:nth-child(1)");
+    assert.equal((await names())[0], hostile);
+    // The advice and the bar give one percentage for one thing.
+    const [, computePct] = (await page.textContent("#advice")).match(/Compute takes .*?\((\S+%)/);
+    assert.ok((await page.textContent("#devices")).includes("Compute " + computePct));
 
-  expect(!window.injected && !document.querySelector("img"), "a name became markup");
-  expect(text("#kernels td.name").includes(hostile), "the kernel with markup in its name is not shown as text");
-  expect(performance.getEntriesByType("resource").length === 0, "the page loaded something");
-  expect(text("#verdict")[0] === "compute", "the bottleneck is missing");
-  expect(/Compute \d/.test(text(".legend")[0]), "the breakdown is missing");
-  expect(/thermal/.test(text("#hardware td").join()), "the throttling is missing");
+    const whole = await picture();
+    await page.click("#zoom-in");
+    assert.notEqual(await picture(), whole);
+    await page.click("#zoom-fit");
+    assert.equal(await picture(), whole);
+    const seen = await page.evaluate(() => {
+      const { left, top, width, height } = canvas.getBoundingClientRect(), tips = new Set();
+      for (let y = 0; y < height; y += 6) {
+        for (let x = 0; x < width; x += 12) {
+          canvas.dispatchEvent(new PointerEvent("pointermove", { clientX: left + x, clientY: top + y }));
+          if (!tooltip.hidden) tips.add(tooltip.textContent);
+        }
+      }
+      return [...tips].join("\n");
+    });
+    for (const tip of [/^matmul/m, /^softmax/m, /^request/m, /^hw.power300 W/m]) assert.match(seen, tip);
+    await page.hover("#timeline");
+    await page.mouse.wheel(0, -300);
+    await page.waitForFunction(() => view.length < totalNs);
+    return page;
+  },
 
-  expect(text("#kernels td.name")[0] === "matmul", "the table does not start sorted by total");
-  click("#kernels th:nth-child(2)");
-  expect(text("#kernels td.name").at(-1) === "matmul", "a click does not reverse the order");
-  click("#kernels th:nth-child(1)");
-  expect(text("#kernels td.name")[0] === hostile, "a click does not sort by name");
-
-  const surface = document.getElementById("timeline");
-  const { left, top, width, height } = surface.getBoundingClientRect();
-  const tip = document.getElementById("tooltip"), seen = new Set();
-  for (let y = 0; y < height; y += 6) {
-    for (let x = 0; x < width; x += 12) {
-      surface.dispatchEvent(new PointerEvent("pointermove", { clientX: left + x, clientY: top + y }));
-      if (!tip.hidden) seen.add(tip.firstChild.textContent);
+  async "one click leads from the slowest request to its kernels, waits and attributes"(open) {
+    const page = await open(service());
+    await page.click("#requests tbody button");
+    const details = await page.textContent("#details");
+    for (const part of ["Trace 5555", "matmul 500.00 µs, after 2.90 ms in the queue", "behind matmul of request 4444", "user.id555"]) {
+      assert.ok(details.includes(part), `${part} is not in: ${details}`);
     }
+    await page.click("#work button");
+    assert.match(await page.textContent("#details"), /Launched by request.*Run 5 of 5/);
+    await page.click("#details .previous");
+    assert.match(await page.textContent("#details"), /3\.00 ms.*Run 4 of 5/);
+    await page.click("#above button");
+    assert.match(await page.textContent("#details"), /Trace 4444/);
+    await page.click("#advice button");
+    assert.match(await page.textContent("#details"), /Trace 5555/);
+    return page;
+  },
+
+  async "a row and the longest gap lead to the timeline, with next and previous"(open) {
+    const page = await open([kernel("a", 2e6, 10), kernel("b", 2e6 + 510, 20), kernel("a", 2e6 + 730, 15), kernel("z", 0, 1), kernel("c", 1e6, 1e6)]);
+    await page.click("#kernels button.link >> text=/^a$/");
+    assert.match(await page.textContent("#details"), /starts at 2\.00073\d* s.*Run 2 of 2/);
+    assert.ok(await page.evaluate(() => view.length < 1e5));
+    await page.click("#advice li:has-text('longest gap') button");
+    assert.match(await page.textContent("#details"), /1000\.00 ms.*1 of 3/);
+    await page.click("#details .next");
+    assert.match(await page.textContent("#details"), /500\.00 µs.*2 of 3/);
+    return page;
+  },
+
+  async "the keyboard reads every event and folds a track"(open) {
+    const call = (depth) => ({ ph: "X", name: "call " + depth, pid: 1, tid: 1, ts: depth, dur: 100 - 2 * depth });
+    const page = await open([kernel("first", 10, 10), kernel("second", 40, 10), ...Array.from({ length: 9 }, (_, depth) => call(depth))]);
+    const selected = async (key) => (await page.keyboard.press(key), page.textContent("#details h3"));
+    while (!(await page.evaluate(() => document.activeElement === viewport))) await page.keyboard.press("Tab");
+    assert.deepEqual([await selected("ArrowRight"), await selected("ArrowRight")], ["first", "second"]);
+    for (let depth = 0; depth < 9; depth++) assert.equal(await selected("ArrowDown"), "call " + depth);
+    assert.ok(await page.evaluate(() => tracks[1].unfolded));
+    await page.keyboard.press("Space");
+    assert.ok(await page.evaluate(() => !tracks[1].unfolded));
+    return page;
+  },
+
+  async "a finger reads an event, and narrow windows keep their names and their plot"(open) {
+    await open(service(), { viewport: { width: 800, height: 900 } });
+    const page = await open(service(), PHONE);
+    assert.ok(await page.evaluate(() => frameSize.plot > 240));
+    assert.ok((await page.locator("#kernels td.name").first().boundingBox()).width > 300);
+    await page.tap("#timeline", { position: await page.evaluate(() => ({ x: xOf(5e6), y: bands[1].top + 12 })) });
+    assert.match(await page.textContent("#details"), /^matmul.*3\.00 ms/);
+    return page;
+  },
+
+  async "350,000 kernels back to back are drawn as busy, and a sparse stream is not"(open) {
+    let ts = 0;
+    const full = Array.from({ length: 350_000 }, (_, at) => kernel("k", (ts += at <= 150_000 ? 1 : 2), at < 150_000 ? 1 : 2));
+    const sparse = Array.from({ length: 10_000 }, (_, at) => kernel("s", at * 55, 3, 10));
+    const page = await open([...sparse, ...full]);
+    const { darkness, names, reads, ms } = await page.evaluate(() => {
+      const darkness = (band) => 1 - pen.getImageData(Math.round(xOf(totalNs / 8)), band.top + 10, 1, 1).data[0] / 255;
+      let reads = 0;
+      Object.defineProperty(canvas, "clientWidth", { get: () => (reads++, frameSize.width) });
+      const started = performance.now();
+      for (let frame = 0; frame < 10; frame++) draw();
+      return { darkness: bands.slice(1).map(darkness), names: tracks.map(({ name }) => name), reads, ms: (performance.now() - started) / 10 };
+    });
+    assert.deepEqual(names, ["thread 7", "thread 10"]);
+    assert.ok(darkness[0] > 0.6 && darkness[1] > 0.1 && darkness[1] < 0.35, String(darkness));
+    assert.equal(reads, 0);
+    console.log(`html-report: a redraw of 200,000 events took ${ms.toFixed(1)} ms`);
+    return page;
+  },
+
+  async "odd names keep their place, the filter goes by what is shown, and dips survive"(open) {
+    const pools = [1, 2].map((at) => kernel(`void at::native::(anonymous namespace)::max_pool_${at}`, at * 10, 5));
+    const power = Array.from({ length: 20_000 }, (_, at) => ({ ph: "C", name: "hw.power", pid: 5, ts: at / 10, args: { value: at === 7777 ? 3 : 300 } }));
+    const page = await open([...pools, kernel("x".repeat(300), 40, 5), kernel("", 50, 5), kernel("a`b", 60, 2000), kernel("y", 2100, 5), ...power], PHONE);
+    assert.deepEqual(await page.locator("#advice code").allTextContents(), ["a'b"]);
+    assert.ok((await page.locator("#kernels td.name").allTextContents()).includes("(unnamed)"));
+    assert.ok(await page.evaluate(() => data.timeline.counters[0].samples.some(([, watts]) => watts === 3)));
+    await page.click("#kernels button.link:has-text('xxxx')");
+    await page.fill("#kernels input", "at::native::max_pool");
+    assert.equal(await page.locator("#kernels tbody tr").count(), 2);
+    return page;
+  },
+
+  async "a folder of ranks has a row for each"(open) {
+    const page = await open("tests/fixtures/cases/straggler");
+    assert.equal(await page.locator("#ranks tbody tr").count(), 8);
+    assert.match(await page.textContent("#ranks"), /Rank 5, the straggler, shown below/);
+    return page;
+  },
+};
+
+async function main() {
+  const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  let made = 0;
+  const fits = async (page) => assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), "the page is too wide");
+  async function open(trace, options = WIDE) {
+    const stem = `${folder}/${++made}`;
+    if (typeof trace !== "string") writeFileSync(stem + ".json", JSON.stringify(trace));
+    execFileSync(tenzr, ["report", typeof trace === "string" ? trace : stem + ".json", "--html", stem + ".html"]);
+    const page = await browser.newPage(options);
+    page.on("pageerror", (error) => (console.error(error), (process.exitCode = 1)));
+    await page.goto(`file://${stem}.html`);
+    await fits(page);
+    return page;
   }
-  for (const name of ["matmul", "softmax", "request", "hw.power"]) expect(seen.has(name), name + " is not on the timeline");
-
-  const [whole, range] = [picture(), text("#range")[0]];
-  click("#zoom-in");
-  expect(picture() !== whole && text("#range")[0] !== range, "the button does not zoom");
-  click("#zoom-fit");
-  expect(picture() === whole, "Fit does not show the whole trace again");
-  surface.dispatchEvent(new WheelEvent("wheel", { deltaY: -300, clientX: left + width / 2, clientY: top + 60 }));
-  expect(picture() !== whole, "the wheel does not zoom");
-
-  click("#zoom-fit");
-  const strength = (busy) => {
-    const step = totalNs / 10000;
-    const kernel = (_, at) => ({ start: at * step, end: (at + busy) * step, name: "", kind: "kernel", index: 0 });
-    pen.clearRect(0, 0, width, height);
-    drawRow(Array.from({ length: 10000 }, kernel), 0);
-    return pen.getImageData(surface.width / 2, 5, 1, 1).data[3] / 255;
-  };
-  expect(strength(0.01) > 0.2, "short kernels are invisible");
-  expect(strength(0.3) < 0.4 && strength(1) > 0.8, "a stream that mostly idles looks as busy as a full one");
+  try {
+    for (const [way, use] of Object.entries(ways)) {
+      const page = await use(open);
+      await fits(page);
+      await page.screenshot({ path: `${folder}/${made}.png`, fullPage: true });
+      console.log("ok: " + way);
+    }
+  } finally {
+    await browser.close();
+  }
 }
 
-try {
-  usePage();
-  document.title = "passed";
-} catch (error) {
-  document.title = "failed: " + error.message;
-}
+main().catch((error) => (console.error(error), (process.exitCode = 1)));
