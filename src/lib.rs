@@ -15,10 +15,13 @@
 //! |---|---|
 //! | Set the layer up in code, flush it, read its counts | [`Builder`], [`Guard`], [`Stats`] |
 //! | Carry a trace across services | [`SpanExt`] |
-//! | Trace GPU work | `wgpu_30` and `cuda`, behind their features, and [`gpu`] |
+//! | Work beside OpenTelemetry | `otel_0_32` and `otel_0_33`, behind their features |
+//! | Trace GPU work | `wgpu_30`, `wgpu_31` and `cuda`, behind their features, and [`gpu`] |
 //! | Mark ranges, or record work that was timed elsewhere | [`marker`], [`device`] |
 //! | Profile with no backend | [`profiler`], [`analysis`], [`format`](mod@format) |
 //! | Watch the hardware, or use vendors' tools | `hardware`, `nvtx`, `roctx` and `pjrt`, behind their features |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod bridge;
 mod error;
@@ -66,7 +69,7 @@ pub use pipeline::{Handle, LossReason, Stats};
 pub use record::{Sampler, SpanId, TraceId, Value};
 pub use setup::{Builder, Guard, TenzrLayer};
 
-#[cfg(all(doctest, feature = "wgpu-30"))]
+#[cfg(all(doctest, feature = "wgpu-30-auto"))]
 #[doc = include_str!("../README.md")]
 struct Readme;
 
@@ -75,4 +78,6 @@ struct Readme;
 #[doc = include_str!("../docs/migration.md")]
 #[doc = include_str!("../docs/capture.md")]
 #[doc = include_str!("../docs/markers.md")]
+#[doc = include_str!("../docs/analysis.md")]
+#[doc = include_str!("../docs/trace-files.md")]
 struct Manual;

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from support.jaeger import Jaeger, named
 from support.process import ROOT, environment, passed, run
-from support.project import COMMON, PROGRAMS, Project, cargo, empty_folder, metadata
+from support.project import PROGRAMS, Project, cargo, empty_folder, metadata
 
 README = (ROOT / "README.md").read_text()
 BESIDE = 'path = "../tenzr"'
 UNRELATED_OPENTELEMETRY = 'opentelemetry = "0.27"\n'
 PARENTS = {
+    "gpu_kernel: sine": "engine",
     "gpu_kernel: forward": "request",
     "gpu_kernel: matmul": "gpu_kernel: forward",
     "gpu_kernel: post": "frame",
@@ -55,7 +56,7 @@ def unpack_package() -> Path:
 
 
 def readme_runs(jaeger: Jaeger, name: str, dependencies: str) -> Project:
-    sources = {"main.rs": (PROGRAMS / "readme.rs").read_text(), "common.rs": COMMON.read_text()}
+    sources = {"main.rs": (PROGRAMS / "readme.rs").read_text()}
     for snippet in blocks("rust"):
         [function] = re.findall(r"^pub fn (\w+)", snippet, re.MULTILINE)
         assert f"mod {function};" in sources["main.rs"], f"nothing calls the README's {function}"
@@ -64,12 +65,12 @@ def readme_runs(jaeger: Jaeger, name: str, dependencies: str) -> Project:
 
     settings = jaeger.environment(name) | {"TENZR_GPU_TRACE_ALL": "true"}
     run(project.build(name).program, env=settings)
-    traces = jaeger.traces(name, spans=len(PARENTS) + 2)
+    traces = jaeger.traces(name, spans=len(PARENTS) + 3)
     spans = [span for trace in traces for span in trace]
-    assert len(traces) == 2, traces
+    assert len(traces) == 3, traces
     for child, parent in PARENTS.items():
         assert named(spans, child).parent == named(spans, parent).id, spans
-    passed(f"{name}: the README's code gives GPU spans under their request and their frame")
+    passed(f"{name}: the README's code gives GPU spans under the right spans")
     return project
 
 
@@ -96,7 +97,8 @@ def main() -> None:
     with Jaeger.start() as jaeger:
         readme_runs(jaeger, "from-git", dependencies.replace(BESIDE, f'git = "{url}"'))
         readme_runs(jaeger, "from-package", dependencies)
-        project = readme_runs(jaeger, "two-versions", dependencies + UNRELATED_OPENTELEMETRY)
+        with_otel = dependencies.replace('"wgpu-30-auto"', '"wgpu-30-auto", "otel-0_33"')
+        project = readme_runs(jaeger, "two-versions", with_otel + UNRELATED_OPENTELEMETRY)
         assert (project.folder / "Cargo.lock").read_text().count('name = "opentelemetry"\n') == 2
     run("bash", "-c", "source scripts/lib/common.sh; has vulkaninfo || apt_install vulkan-tools")
     command_installs("a git URL", "--git", url, "tenzr")

@@ -1,9 +1,6 @@
 //! Calls the functions that the README shows.
 
-#[rustfmt::skip]
-mod common;
-
-use tenzr::wgpu_30::{GpuProfilerWrapper, GpuTracerConfig, wgpu};
+use tenzr::wgpu_30::{GpuProfilerWrapper, GpuTracer, GpuTracerConfig, timing_features, wgpu};
 
 const SHADER: &str = "
 @group(0) @binding(0) var<storage, read_write> data: array<f32>;
@@ -11,12 +8,16 @@ const SHADER: &str = "
     data[id.x] = sin(data[id.x] + 1.0);
 }";
 
-fn main() -> common::Result<()> {
-    let (device, queue) = pollster::block_on(common::device())?;
-    let gpu = set_up::set_up(&device, &queue)?;
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let instance = set_up::set_up()?;
+    let adapter = pollster::block_on(instance.request_adapter(&Default::default()))?;
+    let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor {
+        required_features: timing_features(&adapter),
+        ..Default::default()
+    }))?;
 
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: None,
+        label: Some("sine"),
         layout: None,
         module: &device.create_shader_module(wgpu::ShaderModuleDescriptor {
             label: None,
@@ -41,12 +42,21 @@ fn main() -> common::Result<()> {
         }],
     });
 
+    tracing::info_span!("engine").in_scope(|| {
+        let mut encoder = device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(&pipeline);
+        pass.set_bind_group(0, &bindings, &[]);
+        pass.dispatch_workgroups(8, 1, 1);
+        drop(pass);
+        queue.submit([encoder.finish()]);
+    });
+
+    let gpu = GpuTracer::new(&device, &queue, GpuTracerConfig::default())?;
     request::request(&gpu, &pipeline, &bindings);
     let mut frames = GpuProfilerWrapper::new(&device, &queue, GpuTracerConfig::default())?;
     let encoder = device.create_command_encoder(&Default::default());
     frame::frame(&mut frames, &queue, encoder, &pipeline, &bindings)
-        .map_err(|it| it.to_string())?;
-    Ok(())
 }
 
 // The check writes each snippet to the file that is named for its function.
