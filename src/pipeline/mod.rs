@@ -45,6 +45,8 @@ mod settings;
 mod sink;
 mod spares;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod wake;
 mod worker;
 
