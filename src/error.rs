@@ -75,7 +75,6 @@ impl Error {
     }
 
     /// The same error as `{context}: {message}`, with its kind and its source.
-    #[allow(dead_code)]
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         self.message = format!("{context}: {}", self.message);
         self

@@ -1,4 +1,4 @@
-//! What a pipeline remembers about device records: switches, totals, names, and where streams end.
+//! What a pipeline remembers about device records: switches, totals and names.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,10 +7,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Kind, Totals};
 use crate::Handle;
-use crate::record::{Named, Track};
+use crate::record::Named;
 use crate::sys::sync::lock;
 
-/// How many streams and names are remembered. Programs can make up new ones without end.
+/// How many names are remembered. Programs can make up new ones without end.
 const MAX_ENTRIES: usize = 16_384;
 
 #[derive(Debug, Default)]
@@ -18,9 +18,6 @@ pub(super) struct Ledger {
     switched_off: HashSet<Kind>,
     totals: HashMap<Kind, Totals>,
     names: HashMap<Named, Arc<str>>,
-    /// Where the last placed record ends, for each thread and stream. Threads are kept apart: those
-    /// that leave the stream at its default are not saying that their work ran in turn.
-    stream_ends_ns: HashMap<(u64, Track), u64>,
 }
 
 impl Ledger {
@@ -51,6 +48,10 @@ impl Ledger {
         totals.bytes = totals.bytes.saturating_add(bytes);
     }
 
+    pub fn count_refused(&mut self, kind: Kind) {
+        self.totals.entry(kind).or_default().refused += 1;
+    }
+
     pub fn reset_totals(&mut self) {
         self.totals.clear();
     }
@@ -63,21 +64,5 @@ impl Ledger {
         if self.names.len() < MAX_ENTRIES || self.names.contains_key(&named) {
             self.names.insert(named, name.into());
         }
-    }
-
-    /// The start of work that is known only by its duration: `earliest_ns`, unless the stream was
-    /// still taken then. A stream does one thing at a time, and overlaps would hide busy time.
-    pub fn place(&mut self, stream: (u64, Track), earliest_ns: u64, duration_ns: u64) -> u64 {
-        if self.stream_ends_ns.len() >= MAX_ENTRIES {
-            self.forget_streams();
-        }
-        let end_ns = self.stream_ends_ns.entry(stream).or_default();
-        let start_ns = earliest_ns.max(*end_ns);
-        *end_ns = start_ns.saturating_add(duration_ns);
-        start_ns
-    }
-
-    pub fn forget_streams(&mut self) {
-        self.stream_ends_ns.clear();
     }
 }

@@ -22,14 +22,19 @@
 //! Totals and switches belong to the current subscriber's [`TenzrLayer`](struct@crate::TenzrLayer).
 //! With none, nothing is recorded or counted.
 
+mod estimate;
 mod ledger;
 mod span;
+mod waiting;
 mod work;
 
 use std::time::Duration;
 
+pub(crate) use estimate::Began;
 use ledger::Ledger;
+use waiting::Waiting;
 pub use work::Work;
+pub(crate) use work::began;
 
 use crate::Handle;
 use crate::record::Named;
@@ -62,6 +67,8 @@ pub struct Totals {
     pub duration: Duration,
     /// The bytes that they moved, for transfers and collectives.
     pub bytes: u64,
+    /// How many more were refused for an impossible time. They are not in the other figures.
+    pub refused: u64,
 }
 
 /// The totals for `kind` since the layer started, or since [`reset_totals`].
@@ -90,7 +97,7 @@ fn with_ledger<T>(change: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
 
 /// Lets a new capture's records be placed without regard to those before it.
 pub(crate) fn forget_streams(handle: &Handle) {
-    Ledger::with(handle, Ledger::forget_streams);
+    Waiting::forget_streams(handle);
 }
 
 /// Keeps the name of a device or stream for its spans: OTLP has no tracks to carry it.

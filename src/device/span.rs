@@ -10,14 +10,19 @@ use crate::record::{Attributes, Class, SpanRecord, Track};
 use crate::sys::clock;
 use crate::sys::clock::micros;
 
+/// What the work's device and stream were called when it was recorded.
+pub(super) struct Names {
+    pub device: Option<Arc<str>>,
+    pub stream: Option<Arc<str>>,
+}
+
 /// Work with its place in time.
 pub(super) struct Timed<'a> {
     pub work: &'a Work<'a>,
     pub start: Start,
     pub start_ns: u64,
     pub duration_ns: u64,
-    pub device_name: Option<Arc<str>>,
-    pub stream_name: Option<Arc<str>>,
+    pub names: &'a Names,
 }
 
 impl Timed<'_> {
@@ -93,12 +98,12 @@ impl Timed<'_> {
         };
         out.set(gpu::TIMING, timing);
         out.set(gpu::DEVICE_ID, self.work.device);
-        if let Some(name) = self.device_name.as_deref() {
+        if let Some(name) = self.names.device.as_deref() {
             out.set(gpu::DEVICE_NAME, name);
         }
         if !matches!(self.work.kind, Kind::DeviceSync | Kind::EventSync) {
             out.set(device::STREAM_ID, Value::from(self.work.stream).borrowed());
-            if let Some(name) = self.stream_name.as_deref() {
+            if let Some(name) = self.names.stream.as_deref() {
                 out.set(device::STREAM_NAME, name);
             }
         }

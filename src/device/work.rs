@@ -2,17 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use super::span::Timed;
-use super::{Kind, Ledger};
+use super::estimate::{Began, Report};
+use super::span::{Names, Timed};
+use super::{Kind, Ledger, Waiting};
 use crate::gpu::Direction;
 use crate::pipeline::Handle;
-use crate::record::{Named, Track};
+use crate::record::{Named, SpanContext, Track};
 use crate::sys::clock;
-use crate::sys::thread;
 use crate::{Error, ErrorKind, Result};
 
 /// Nothing on a device runs this long: such a figure comes from a wrong unit or a wrapped counter.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+/// Work is recorded once it is over. A time further ahead than this comes from another clock.
+const FURTHEST_AHEAD: Duration = Duration::from_secs(60);
 
 /// One piece of device work, or one wait for a device. It is on stream 0 of device 0 unless told
 /// otherwise. Describe it, then call [`record`](Self::record), [`record_at`](Self::record_at) or
@@ -142,8 +144,10 @@ impl<'a> Work<'a> {
 
     /// Records work of which only the duration is known, and marks its place as estimated.
     ///
-    /// It is taken to have ended just now. Where that would overlap what this thread last recorded
-    /// this way on the same stream, it follows that instead, so durations on a stream add up.
+    /// It is taken to have ended just now, or when the next work that this thread records on the
+    /// same stream and in the same trace began. So durations that are reported together lie one
+    /// after another before the call, inside their request. Work that is longer than its request
+    /// has lasted starts with its parent, or after the stream's earlier work, and runs on.
     ///
     /// # Errors
     ///
@@ -157,14 +161,23 @@ impl<'a> Work<'a> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`] for a duration of over a year, or a start over a year from now.
+    /// [`ErrorKind::InvalidInput`] for a duration of over a year, a start over a year ago, or work
+    /// that ends over a minute from now. It is counted in [`Totals::refused`](super::Totals::refused).
     pub fn record_at(&self, start: Instant, duration: Duration) -> Result<()> {
-        let start_ns = clock::at(start);
-        let distance = Duration::from_nanos(start_ns.abs_diff(clock::now_ns()));
-        if distance > LONGEST {
-            return Err(self.invalid(format!("it starts {distance:?} from now")));
+        let (duration_ns, now) = (self.checked(duration)?, Instant::now());
+        let ahead = start.saturating_duration_since(now);
+        let ago = now.saturating_duration_since(start);
+        let ends_in = ahead.saturating_add(duration).saturating_sub(ago);
+        if ahead > FURTHEST_AHEAD {
+            return Err(self.refuse(format!("it starts {ahead:.0?} from now, in the future")));
         }
-        self.emit(Start::Given(start_ns), self.checked(duration)?);
+        if ends_in > FURTHEST_AHEAD {
+            return Err(self.refuse(format!("it ends {ends_in:.0?} from now, in the future")));
+        }
+        if ago > LONGEST {
+            return Err(self.refuse(format!("it starts {ago:.0?} ago, which is over a year")));
+        }
+        self.emit(Start::Given(clock::at(start)), duration_ns);
         Ok(())
     }
 
@@ -179,13 +192,17 @@ impl<'a> Work<'a> {
     fn checked(&self, duration: Duration) -> Result<u64> {
         match duration <= LONGEST {
             true => Ok(clock::nanos(duration)),
-            false => Err(self.invalid(format!("it lasts {duration:?}"))),
+            false => Err(self.refuse(format!("it lasts {duration:?}, which is over a year"))),
         }
     }
 
-    fn invalid(&self, problem: String) -> Error {
-        let name = self.name;
-        let message = format!("cannot record {name:?}: {problem}, which is over a year");
+    /// Counts and reports a record that is left out, as the caller may well ignore the error.
+    fn refuse(&self, problem: String) -> Error {
+        let message = format!("cannot record {:?}: {problem}", self.name);
+        if let Some(handle) = Handle::current() {
+            Ledger::with(&handle, |ledger| ledger.count_refused(self.kind));
+            handle.warn("refused record", || message.clone());
+        }
         Error::new(ErrorKind::InvalidInput, message)
     }
 
@@ -198,32 +215,61 @@ impl<'a> Work<'a> {
     }
 
     fn emit(&self, start: Start, duration_ns: u64) {
-        let Some(handle) = Handle::current().filter(|it| !it.is_suspended()) else {
+        let Some(handle) = Handle::current().filter(|handle| !handle.is_suspended()) else {
             return;
         };
+        let reported_ns = clock::now_ns();
         let Self { device, stream, .. } = *self;
-        let timed = Ledger::with(&handle, |ledger| {
+        let names = Ledger::with(&handle, |ledger| {
             ledger.is_enabled(self.kind).then_some(())?;
             ledger.count(self.kind, duration_ns, self.bytes);
-            let if_just_ended = || clock::now_ns().saturating_sub(duration_ns);
-            let start_ns = match (start, self.track()) {
-                (Start::Given(start_ns) | Start::Seen(start_ns), _) => start_ns,
-                (Start::Unknown, Track::Host) => if_just_ended(),
-                (Start::Unknown, track) => {
-                    ledger.place((thread::id(), track), if_just_ended(), duration_ns)
-                }
-            };
-            Some(Timed {
-                work: self,
-                start,
-                start_ns,
-                duration_ns,
-                device_name: ledger.name(Named::Device(device)),
-                stream_name: ledger.name(Named::Stream { device, stream }),
+            Some(Names {
+                device: ledger.name(Named::Device(device)),
+                stream: ledger.name(Named::Stream { device, stream }),
             })
         });
-        if let Some((timed, parent)) = timed.zip(handle.spans().sampled_parent()) {
-            handle.emit_finished(&parent, timed.class(), |record| timed.fill(record));
-        }
+        let Some((names, parent)) = names.zip(handle.spans().sampled_parent()) else {
+            return;
+        };
+        let start_ns = match (start, self.track()) {
+            (Start::Given(start_ns) | Start::Seen(start_ns), _) => start_ns,
+            (Start::Unknown, Track::Host) => reported_ns.saturating_sub(duration_ns),
+            (Start::Unknown, _) => {
+                let report = Report {
+                    reported_ns,
+                    duration_ns,
+                    began: parent.is_span().then(|| began(&handle, &parent)),
+                };
+                return Waiting::add(&handle, self, names, parent, report);
+            }
+        };
+        let timed = Timed {
+            work: self,
+            start,
+            start_ns,
+            duration_ns,
+            names: &names,
+        };
+        handle.emit_finished(&parent, timed.class(), |record| timed.fill(record));
     }
+}
+
+/// When the spans of `parent`'s trace that this thread is in began. The stand-in for an explicit
+/// parent has the start of its request as its `launch_ns`.
+pub(crate) fn began(handle: &Handle, parent: &SpanContext) -> Began {
+    let mut began = Began::default();
+    handle.spans().find_entered(|key| {
+        let head = handle.spans().with_span(key, |open| open.record.head)?;
+        if head.trace_id == parent.trace_id {
+            began = began.inside(Began {
+                parent_ns: head.start_ns,
+                request_ns: match head.launch_ns {
+                    0 => head.start_ns,
+                    request_ns => request_ns,
+                },
+            });
+        }
+        None::<()>
+    });
+    began
 }

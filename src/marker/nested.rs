@@ -1,11 +1,14 @@
 //! Ranges on a thread's stack: push, pop and the guard.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 
 use crate::marker::forward;
 use crate::pipeline::{Handle, SpanKey};
 use crate::record::keys;
+
+/// A program that pushes and never pops must not take memory without end.
+const MAX_DEPTH: usize = 65_536;
 
 struct Pushed {
     key: SpanKey,
@@ -43,6 +46,8 @@ impl Drop for Stack {
 
 thread_local! {
     static STACK: RefCell<Stack> = const { RefCell::new(Stack(Vec::new())) };
+    /// How many open ranges lie beyond [`MAX_DEPTH`]. They are counted and not kept.
+    static EXCESS: Cell<usize> = const { Cell::new(0) };
 }
 
 /// `None` while the thread's own destructors run.
@@ -51,8 +56,20 @@ fn with_stack<T>(change: impl FnOnce(&mut Vec<Pushed>) -> Option<T>) -> Option<T
 }
 
 fn push(key: SpanKey, name: &str) -> Option<usize> {
-    let level = with_stack(|stack| Some(stack.len()))?;
     let handle = Handle::current();
+    let level = with_stack(|stack| Some(stack.len()))? + EXCESS.get();
+    if level >= MAX_DEPTH || EXCESS.get() > 0 {
+        EXCESS.set(EXCESS.get() + 1);
+        if let Some(handle) = handle {
+            handle.warn("deep ranges", || {
+                format!(
+                    "{level} ranges are open on one thread, so {name:?} and those inside it are \
+                     left out; each range_push needs a range_pop"
+                )
+            });
+        }
+        return Some(level);
+    }
     if let Some(handle) = &handle {
         super::begin(handle, key, handle.spans().current_parent(), name, false);
         handle.spans().enter_range(key);
@@ -62,6 +79,12 @@ fn push(key: SpanKey, name: &str) -> Option<usize> {
         stack.push(Pushed { key, level, handle });
         Some(level)
     })
+}
+
+/// Closes a range that was only counted, if there is one, and returns its level.
+fn pop_excess() -> Option<usize> {
+    EXCESS.set(EXCESS.get().checked_sub(1)?);
+    with_stack(|stack| Some(stack.len() + EXCESS.get()))
 }
 
 /// Opens a range on this thread, inside its current span or range, and returns its level: how many
@@ -77,7 +100,7 @@ pub fn range_push(name: &str) -> usize {
 ///
 /// With none open it returns `None`, says so in tenzr's diagnostics, and closes nothing.
 pub fn range_pop() -> Option<usize> {
-    let level = with_stack(Vec::pop).map(Pushed::close);
+    let level = pop_excess().or_else(|| with_stack(Vec::pop).map(Pushed::close));
     if level.is_none()
         && let Some(handle) = Handle::current()
     {
@@ -95,6 +118,7 @@ pub fn range(name: &str) -> RangeGuard {
     push(key, name);
     RangeGuard {
         key,
+        is_excess: EXCESS.get() > 0,
         on_one_thread: PhantomData,
     }
 }
@@ -109,11 +133,16 @@ pub fn range(name: &str) -> RangeGuard {
 #[must_use = "dropping the guard ends the range"]
 pub struct RangeGuard {
     key: SpanKey,
+    is_excess: bool,
     on_one_thread: PhantomData<*const ()>,
 }
 
 impl Drop for RangeGuard {
     fn drop(&mut self) {
+        if self.is_excess {
+            pop_excess();
+            return;
+        }
         let own = with_stack(|stack| {
             let index = stack.iter().rposition(|it| it.key == self.key)?;
             Some(stack.remove(index))

@@ -1,10 +1,14 @@
 //! An explicit parent, for work whose place in a trace does not follow from its thread.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use super::RangeId;
 use crate::Result;
-use crate::pipeline::{Handle, OpenSpan, SpanKey};
-use crate::record::w3c;
-use crate::record::{Class, SpanContext};
+use crate::device::{self, Began};
+use crate::pipeline::{Handle, SpanKey};
+use crate::record::{Carried, Class, SpanContext, SpanId, TraceId, w3c};
+use crate::sys::clock;
 
 /// A span or range to put work under: from another thread, from a task that shares its thread with
 /// others, or from another process. It stays valid after that span has ended, and does not keep it
@@ -22,17 +26,26 @@ use crate::record::{Class, SpanContext};
 /// # Ok::<(), tenzr::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Parent(SpanContext);
+pub struct Parent {
+    context: SpanContext,
+    /// What keeps device records that have no start inside their request.
+    began: Began,
+}
 
 impl Parent {
     /// The innermost span or range that this thread is in, if any.
     pub fn current() -> Option<Self> {
-        Self::new(Handle::current()?.spans().current_parent()?)
+        let handle = Handle::current()?;
+        let context = handle.spans().current_parent()?;
+        let began = device::began(&handle, &context);
+        Self::new(context, began)
     }
 
     /// The range with this id, unless it has been stopped or there is no layer.
     pub fn of(range: RangeId) -> Option<Self> {
-        Self::new(range.with(OpenSpan::expose)?.1)
+        let (_, (context, start_ns)) =
+            range.with(|open| (open.expose(), open.record.head.start_ns))?;
+        Self::new(context, Began::at(start_ns))
     }
 
     /// The span in another process that a W3C `traceparent` header names.
@@ -41,12 +54,15 @@ impl Parent {
     ///
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) for a malformed header.
     pub fn from_traceparent(header: &str) -> Result<Self> {
-        w3c::parse_traceparent(header).map(Self)
+        Ok(Self {
+            context: w3c::parse_traceparent(header)?,
+            began: Began::default(),
+        })
     }
 
     /// The `traceparent` header for a request made from this span.
     pub fn traceparent(&self) -> String {
-        w3c::format_traceparent(&self.0).unwrap_or_default()
+        w3c::format_traceparent(&self.context).unwrap_or_default()
     }
 
     /// As [`range_start`](super::range_start), under this parent.
@@ -61,24 +77,68 @@ impl Parent {
         let handle = Handle::current().filter(|it| !it.is_orphaned());
         let _entered = handle.map(|handle| {
             let (key, context) = (SpanKey::unique(), self.context(&handle));
-            handle
-                .spans()
-                .begin(key, None, Class::Span, |it| it.stand_in_for(&context));
+            handle.spans().begin(key, None, Class::Span, |open| {
+                open.stand_in_for(&context);
+                let head = &mut open.record.head;
+                (head.start_ns, head.launch_ns) = (self.began.parent_ns, self.began.request_ns);
+            });
             handle.spans().enter_range(key);
             Entered(handle, key)
         });
         work()
     }
 
-    fn new(context: SpanContext) -> Option<Self> {
-        context.is_span().then_some(Self(context))
+    fn new(context: SpanContext, began: Began) -> Option<Self> {
+        context.is_span().then_some(Self { context, began })
     }
 
     fn context(&self, handle: &Handle) -> SpanContext {
-        match self.0.remote {
-            true => handle.spans().adopt(self.0.clone()),
-            false => self.0.clone(),
+        match self.context.remote {
+            true => handle.spans().adopt(self.context.clone()),
+            false => self.context.clone(),
         }
+    }
+}
+
+/// For language bindings, and not part of the API.
+#[doc(hidden)]
+impl Parent {
+    /// A span of another tracer. Unless it is remote, its sampling decision stands as it is.
+    pub fn foreign(
+        (trace_id, span_id, flags): (u128, u64, u8),
+        remote: bool,
+        tracestate: String,
+        start: Option<Instant>,
+    ) -> Option<Self> {
+        let carried = (!tracestate.is_empty()).then(|| {
+            Arc::new(Carried {
+                tracestate,
+                ..Carried::default()
+            })
+        });
+        let context = SpanContext {
+            trace_id: TraceId(trace_id),
+            span_id: SpanId(span_id),
+            flags,
+            remote,
+            carried,
+        };
+        Self::new(context, Began::at(start.map_or(0, clock::at))).filter(|_| trace_id != 0)
+    }
+
+    /// The trace id, the span id and the W3C flags.
+    pub fn ids(&self) -> (u128, u64, u8) {
+        let context = &self.context;
+        (context.trace_id.0, context.span_id.0, context.flags)
+    }
+
+    /// Notes a span around this one, which may have begun the request.
+    #[must_use]
+    pub fn inside(mut self, outer: &Self) -> Self {
+        if self.context.trace_id == outer.context.trace_id {
+            self.began = self.began.inside(outer.began);
+        }
+        self
     }
 }
 

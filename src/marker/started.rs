@@ -1,8 +1,9 @@
 //! Ranges that belong to the process: one thread starts them, and any thread stops them.
 
+use crate::Value;
 use crate::marker::forward;
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
-use crate::record::{Class, SpanContext};
+use crate::record::{Class, SpanContext, StatusCode, keys};
 use crate::sys::clock;
 use crate::sys::thread;
 
@@ -23,6 +24,33 @@ impl From<u64> for RangeId {
 }
 
 impl RangeId {
+    /// Sets an attribute of the range, unless it has been stopped.
+    pub fn set_attribute<'a>(self, key: &str, value: impl Into<Value<'a>>) {
+        let value = value.into();
+        self.with(|open| {
+            if open.is_recording() {
+                open.record.attributes.set(key, value.borrowed());
+            }
+        });
+    }
+
+    /// For language bindings, and not part of the API. Marks the range as failed.
+    #[doc(hidden)]
+    pub fn record_exception(self, type_name: &str, message: &str) {
+        let description = match message {
+            "" => type_name.to_owned(),
+            _ => format!("{type_name}: {message}"),
+        };
+        self.with(|open| {
+            if open.is_recording() {
+                let span = &mut open.record;
+                span.set_status(StatusCode::Error, &description);
+                span.attributes.set("exception.type", type_name);
+                span.attributes.set(keys::EXCEPTION_MESSAGE, message);
+            }
+        });
+    }
+
     /// Runs `change` on the range, if it is open, and returns its pipeline too.
     pub(super) fn with<T>(self, change: impl FnOnce(&mut OpenSpan) -> T) -> Option<(Handle, T)> {
         // Zero is the key of every free slot.
@@ -41,6 +69,8 @@ impl RangeId {
 ///
 /// It may overlap others, and it does not become the current range. To put work under it, use
 /// [`Parent::of`](super::Parent::of).
+///
+/// Beyond 65,536 open ranges, the oldest are ended and marked `tenzr.unfinished`.
 #[must_use = "the id is needed to stop the range"]
 pub fn range_start(name: &str) -> RangeId {
     start_under(name, |handle| handle.spans().current_parent())
