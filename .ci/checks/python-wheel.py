@@ -1,26 +1,25 @@
 #!/usr/bin/env python3
 """The Python wheel, installed in a clean environment outside the checkout: its tests and types
-pass, and its example's trace reads back from Jaeger and from `tenzr report`."""
+pass, it has all that was released, and its example's trace reads back from Jaeger and from
+`tenzr report`."""
 
 from __future__ import annotations
 
 import json
-import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
+from support import wheel
 from support.jaeger import Jaeger
-from support.process import CACHE, ROOT, environment, passed, run
+from support.process import ROOT, environment, passed, run
 
-BINDINGS = ROOT / "bindings/python"
-TOOLS = CACHE / "wheel-tools"
+BINDINGS = wheel.BINDINGS
 PACKAGES = (
-    *("pip>=22.3", "pytest", "mypy==2.5.0", "ruff==0.17.8", "numpy"),
-    # For the types of the benchmark.
+    *("pytest", "mypy==2.5.0", "ruff==0.17.8", "numpy"),
+    # For the tests of the bridge, and the types of the benchmark.
     *("opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http"),
 )
 STEPS = 50
@@ -29,35 +28,13 @@ EXPECTED = {("train", None): 1, ("step", "train"): STEPS} | {
 }
 
 
-def build(folder: Path) -> Path:
-    """The dev profile and the tests' target folder let it share some dependencies with them."""
-    env = environment(CARGO_TARGET_DIR=os.environ.get("CARGO_TARGET_DIR", str(ROOT / "target")))
-    # Linting in the same build saves a second pass over the dependencies.
-    env["RUSTC_WORKSPACE_WRAPPER"] = "clippy-driver"
-    env["MATURIN_PEP517_ARGS"] = "--locked --profile dev -- -D warnings"
-    run(TOOLS / "bin/pip", "wheel", "--quiet", "--wheel-dir", folder, BINDINGS, env=env)
-    [wheel] = folder.glob("tenzr_profiler-*-cp39-abi3-*.whl")
-    return wheel
-
-
-def install(wheel: Path, folder: Path) -> Path:
-    """Returns the interpreter of a new environment that has the wheel, and borrows the tools."""
-    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
-    python = folder / "venv/bin/python"
-    run(TOOLS / "bin/pip", "--python", python, "install", "--quiet", "--no-index", wheel)
-    run(python, "-c", "import tenzr_profiler as tp; tp.start()", cwd=folder)
-    [ours], [tools] = (it.glob("lib/*/site-packages") for it in (folder / "venv", TOOLS))
-    (ours / "tools.pth").write_text(str(tools))
-    return python
-
-
-def check_types(python: Path, folder: Path) -> None:
-    mypy = (python, "-m", "mypy", "--strict", "--cache-dir", TOOLS / "mypy-cache")
-    sources = ("python/tenzr_profiler", "examples", "benches", "tests/programs.py")
+def check_types(python: Path, tools: Path, folder: Path) -> None:
+    mypy = (python, "-m", "mypy", "--strict", "--cache-dir", tools / "mypy-cache")
+    sources = ("python/tenzr_profiler", "examples/train.py", "benches", "tests/programs.py")
     show(*mypy, *(BINDINGS / it for it in sources), cwd=folder)
     show(python, "-m", "mypy.stubtest", "tenzr_profiler", cwd=folder)
     # The ruff step of .ci/run does not look at stubs.
-    ruff = TOOLS / "bin/ruff"
+    ruff = tools / "bin/ruff"
     show(ruff, "check", BINDINGS / "python", cwd=ROOT)
     show(ruff, "format", "--diff", BINDINGS / "python", cwd=ROOT)
     passed("the sources and stubs pass mypy and ruff, and the stubs match the module")
@@ -89,14 +66,12 @@ def show(*command: str | Path, cwd: Path) -> None:
 
 
 def main() -> None:
-    if not (TOOLS / "bin/pip").exists():
-        run(sys.executable, "-m", "venv", TOOLS)
-    run(TOOLS / "bin/pip", "install", "--quiet", *PACKAGES)
+    tools = wheel.tools("wheel-tools", *PACKAGES)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        python = install(build(folder), folder)
+        python = wheel.install(tools, folder)
         show(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", BINDINGS / "tests", cwd=folder)
-        check_types(python, folder)
+        check_types(python, tools, folder)
         check_example(python, folder)
 
 

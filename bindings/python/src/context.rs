@@ -1,197 +1,195 @@
-//! Which range the caller is in. It is kept in a `ContextVar`, so each thread and each asyncio task
-//! has its own answer, and a task starts in the range that created it.
+//! Which range or span the caller is in. The range is kept in a `ContextVar`, so each thread and each
+//! asyncio task has its own answer, and a task starts in the range that created it.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use tenzr::marker::{self, Parent, RangeId};
+use pyo3::types::IntoPyDict;
+use tenzr::marker::{self, Parent};
 
+use crate::attributes::Attributes;
+use crate::frame::{Frame, Pushed, Range, Standing, first_live};
+use crate::otel::{Current, Otel, Span};
 use crate::pipeline::{Pipeline, lock};
+use crate::variable::Variable;
 
-/// A range that was entered, linked to the one that was current before it.
-pub struct Frame {
-    pipeline: &'static Pipeline,
-    id: RangeId,
-    /// Outlives the range, for the tasks that do.
-    parent: Option<Parent>,
-    /// Cut when the range ends, or tasks that each start the next would keep all that went before.
-    outer: Mutex<Option<Arc<Frame>>>,
-    pushed: Option<Pushed>,
-    is_open: AtomicBool,
-    /// It ended without being taken off its chain, and is passed over.
-    is_stale: AtomicBool,
+/// The variable that holds the innermost [`Range`].
+pub fn variable(py: Python<'_>) -> PyResult<&'static Variable> {
+    static VARIABLE: PyOnceLock<Variable> = PyOnceLock::new();
+    VARIABLE.get_or_try_init(py, || {
+        let class = py.import("contextvars")?.getattr("ContextVar")?;
+        let default = [("default", py.None())].into_py_dict(py)?;
+        Variable::new(class.call(("tenzr_range",), Some(&default))?)
+    })
 }
 
-/// Marks a frame as one of `range_push`.
-#[derive(Clone, Copy)]
-pub struct Pushed {
-    pub thread: u64,
-    pub level: i64,
-}
-
-impl Frame {
-    /// The next frame that is not stale. Those in between are unlinked.
-    fn outer(&self) -> Option<Arc<Frame>> {
-        let mut outer = lock(&self.outer);
-        *outer = first_live(outer.take());
-        outer.clone()
+/// The caller's range or span, for the Vulkan layer of `tenzr run`, which asks once for each submit.
+pub fn traceparent_for_submit() -> Option<String> {
+    // A thread that Python has never run on is in no range, and must not wait for the interpreter.
+    // SAFETY: it only reads a thread-local, and needs no attached thread.
+    if unsafe { pyo3::ffi::PyGILState_GetThisThreadState() }.is_null() {
+        return None;
     }
-
-    /// Ends the range and leaves the variable alone.
-    pub fn abandon(&self) {
-        self.end();
-        self.is_stale.store(true, Relaxed);
-    }
-
-    fn end(&self) {
-        // A range that was open across a fork is the parent's to end.
-        if self.is_open.swap(false, Relaxed) && self.pipeline.is_ours() {
-            self.pipeline.run(|| marker::range_stop(self.id));
-        }
-    }
-}
-
-fn first_live(mut frame: Option<Arc<Frame>>) -> Option<Arc<Frame>> {
-    while let Some(stale) = frame.take_if(|it| it.is_stale.load(Relaxed)) {
-        frame = lock(&stale.outer).clone();
-    }
-    frame
-}
-
-/// Unlinks in a loop, since a chain of pushes without pops can be deeper than the stack.
-impl Drop for Frame {
-    fn drop(&mut self) {
-        let mut next = lock(&self.outer).take();
-        while let Some(frame) = next.and_then(Arc::into_inner) {
-            next = lock(&frame.outer).take();
-        }
-    }
-}
-
-/// The value of the variable.
-#[pyclass(frozen, module = "tenzr_profiler")]
-struct Innermost(Arc<Frame>);
-
-pub fn variable(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
-    static VARIABLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let create = || {
-        let module = py.import("contextvars")?;
-        PyResult::Ok(
-            module
-                .call_method1("ContextVar", ("tenzr_range",))?
-                .unbind(),
-        )
-    };
-    Ok(VARIABLE.get_or_try_init(py, create)?.bind(py))
-}
-
-/// Before Python 3.12, setting a variable can run the garbage collector, and a finalizer that sets
-/// one too then frees the table that is being copied. A copy of the context keeps that table alive.
-fn pin_variables(py: Python<'_>) -> PyResult<Option<Bound<'_, PyAny>>> {
-    static COPY: PyOnceLock<Option<Py<PyAny>>> = PyOnceLock::new();
-    let find = || {
-        let copy = py.import("contextvars")?.getattr("copy_context")?;
-        PyResult::Ok((py.version_info() < (3, 12)).then(|| copy.unbind()))
-    };
-    let copy = COPY.get_or_try_init(py, find)?;
-    copy.as_ref().map(|it| it.bind(py).call0()).transpose()
+    Python::try_attach(|py| Some(Context::get(py).ok()?.parent()?.traceparent()))?
 }
 
 /// Where the caller is.
 pub struct Context<'py> {
-    variable: &'py Bound<'py, PyAny>,
+    py: Python<'py>,
+    variable: &'static Variable,
     innermost: Option<Arc<Frame>>,
+    otel: Option<Current<'py>>,
 }
 
 impl<'py> Context<'py> {
     pub fn get(py: Python<'py>) -> PyResult<Self> {
         let variable = variable(py)?;
-        let value = variable.call_method1(intern!(py, "get"), (py.None(),))?;
-        let innermost = value.cast::<Innermost>().ok().map(|it| &it.get().0);
+        let value = variable.get(py)?;
+        let innermost = value.cast::<Range>().ok().map(|range| &range.get().0);
         Ok(Self {
+            py,
             variable,
             innermost: first_live(innermost.cloned()),
+            // What a program has put in OpenTelemetry's context must not make a range raise.
+            otel: Otel::get(py).and_then(|otel| otel.current(py).ok()),
         })
     }
 
-    fn set(&self, frame: Option<Arc<Frame>>) -> PyResult<()> {
-        let _pinned = pin_variables(self.variable.py())?;
-        let set = intern!(self.variable.py(), "set");
-        self.variable
-            .call_method1(set, (frame.map(Innermost),))
-            .map(drop)
+    fn set(&self, range: Option<&Bound<'py, Range>>) -> PyResult<()> {
+        self.variable.set(&range.into_pyobject(self.py)?)
     }
 
     /// The ranges around the caller, innermost first.
     pub fn frames(&self) -> impl Iterator<Item = Arc<Frame>> {
-        std::iter::successors(self.innermost.clone(), |it| it.outer())
+        std::iter::successors(self.innermost.clone(), |frame| frame.live_outer())
+    }
+
+    /// The innermost range. A thread that was handed OpenTelemetry's context alone finds it there.
+    pub fn range(&self) -> Option<&Arc<Frame>> {
+        self.innermost.as_ref().or(match &self.otel {
+            Some(Current {
+                span: Span::Ours(_, frame),
+                ..
+            }) => Some(frame),
+            _ => None,
+        })
     }
 
     /// The innermost open range that this thread pushed.
     pub fn last_pushed(&self) -> Option<(Arc<Frame>, Pushed)> {
         let thread = marker::thread_id();
-        let open = self.frames().filter(|it| it.is_open.load(Relaxed));
-        open.filter_map(|it| it.pushed.map(|pushed| (it, pushed)))
-            .find(|(_, it)| it.thread == thread)
+        let open = self.frames().filter(|frame| frame.is_open.load(Relaxed));
+        open.filter_map(|frame| frame.pushed.map(|pushed| (frame, pushed)))
+            .find(|(_, pushed)| pushed.thread == thread)
     }
 
-    pub fn parent(&self) -> Option<&Parent> {
-        self.innermost.as_ref()?.parent.as_ref()
+    /// What new work hangs under: the innermost range or SDK span.
+    pub fn parent(&self) -> Option<Parent> {
+        self.innermost_of(self.otel.as_ref().and_then(Current::parent))
     }
 
-    /// Runs calls into tenzr under the caller's range.
+    /// Chooses between OpenTelemetry's current span and the caller's range.
+    fn innermost_of(&self, span: Option<Parent>) -> Option<Parent> {
+        let Some(frame) = &self.innermost else {
+            return span;
+        };
+        match (span, &frame.parent) {
+            (Some(span), Some(range)) if frame.standing != Standing::Hidden(Some(span.ids().1)) => {
+                Some(span.inside(range))
+            }
+            (span, range) => range.clone().or(span),
+        }
+    }
+
+    fn pipeline(&self) -> PyResult<&'static Pipeline> {
+        let pipeline = Pipeline::get(self.py)?;
+        if let Some(otel) = &self.otel {
+            pipeline.take_resource(|| otel.resource());
+        }
+        Ok(pipeline)
+    }
+
+    /// Runs calls into tenzr under the caller's range or span.
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> PyResult<T> {
-        Ok(
-            Pipeline::get(self.variable.py())?.run(|| match self.parent() {
-                Some(parent) => parent.in_scope(work),
-                None => work(),
-            }),
-        )
+        let parent = self.parent();
+        Ok(self.pipeline()?.run(|| match parent {
+            Some(parent) => parent.in_scope(work),
+            None => work(),
+        }))
     }
 
-    /// Starts a range under `remote` or else the caller's range, and makes it the caller's.
+    /// Starts a range under `remote` or else the caller's range or span, and makes it the caller's.
     pub fn enter(
         &self,
         name: &str,
+        attributes: &Attributes,
         remote: Option<&Parent>,
         pushed: Option<Pushed>,
     ) -> PyResult<Arc<Frame>> {
-        let pipeline = Pipeline::get(self.variable.py())?;
-        let (id, parent) = pipeline.run(|| {
-            let id = match remote.or(self.parent()) {
-                Some(parent) => parent.range_start(name),
+        let pipeline = self.pipeline()?;
+        let span = self.otel.as_ref().and_then(Current::parent);
+        let span_id = span.as_ref().map(|span| span.ids().1);
+        let outer = remote.cloned().or_else(|| self.innermost_of(span));
+        let (id, own, is_kept) = pipeline.run(|| {
+            let id = match &outer {
+                Some(outer) => outer.range_start(name),
                 None => marker::range_start(name),
             };
-            (id, Parent::of(id))
+            attributes.set_on(id);
+            (
+                id,
+                Parent::of(id),
+                self.otel.is_some() && pipeline.keeps_spans(),
+            )
         });
+        // A range that goes nowhere, or that began in a pause and has its parent's ids, stays out
+        // of the SDK's sight. Spans under it would name a parent that never arrives.
+        let has_own_ids = own.as_ref().is_some_and(|own| {
+            outer
+                .as_ref()
+                .is_none_or(|outer| outer.ids().1 != own.ids().1)
+        });
+        let otel = self.otel.as_ref().filter(|_| is_kept && has_own_ids);
         let frame = Arc::new(Frame {
             pipeline,
             id,
-            parent,
+            parent: match &outer {
+                Some(outer) => own.map(|own| own.inside(outer)),
+                None => own,
+            },
             outer: Mutex::new(self.innermost.clone()),
             pushed,
+            standing: otel.map_or(Standing::Hidden(span_id), |_| Standing::Attached),
             is_open: AtomicBool::new(true),
             is_stale: AtomicBool::new(false),
         });
-        self.set(Some(frame.clone()))?;
+        let range = Bound::new(self.py, Range(frame.clone()))?;
+        self.set(Some(&range))?;
+        if let Some(otel) = otel {
+            otel.attach(&range)?;
+        }
         Ok(frame)
     }
 
     /// Ends a range, which need not be the innermost, nor even one of this context.
     pub fn exit(&self, frame: &Arc<Frame>) -> PyResult<()> {
-        match &self.innermost {
-            Some(innermost) if Arc::ptr_eq(innermost, frame) => {
-                frame.end();
-                let outer = lock(&frame.outer).take();
-                self.set(outer)
-            }
-            _ => {
-                frame.abandon();
-                Ok(())
-            }
+        frame.end();
+        let is_detached = match &self.otel {
+            Some(otel) if frame.standing == Standing::Attached => otel.detach(frame)?,
+            _ => true,
+        };
+        let is_innermost = self
+            .innermost
+            .as_ref()
+            .is_some_and(|own| Arc::ptr_eq(own, frame));
+        if !(is_detached && is_innermost) {
+            frame.abandon();
+            return Ok(());
         }
+        let outer = lock(&frame.outer).take();
+        let outer = outer.map(|outer| Bound::new(self.py, Range(outer)));
+        self.set(outer.transpose()?.as_ref())
     }
 }

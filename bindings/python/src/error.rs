@@ -1,6 +1,8 @@
 //! tenzr's errors as Python's built-in exceptions.
 
-use std::time::Duration;
+use std::error::Error;
+use std::time::{Duration, Instant, SystemTime};
+use std::{io, iter};
 
 use pyo3::exceptions::{PyOSError, PyRuntimeError, PyTimeoutError, PyValueError};
 use pyo3::prelude::*;
@@ -12,7 +14,7 @@ pub fn raise(error: tenzr::Error) -> PyErr {
         ErrorKind::Config | ErrorKind::InvalidInput => PyValueError::new_err(message),
         ErrorKind::Timeout => PyTimeoutError::new_err(message),
         // Given the number, `OSError` becomes `FileNotFoundError` and the like.
-        ErrorKind::Io => match errno(&message).filter(|_| cfg!(unix)) {
+        ErrorKind::Io => match errno(&error).filter(|_| cfg!(unix)) {
             Some(number) => PyOSError::new_err((number, message)),
             None => PyOSError::new_err(message),
         },
@@ -20,10 +22,20 @@ pub fn raise(error: tenzr::Error) -> PyErr {
     }
 }
 
-/// The number with which `std::io::Error` ends its text.
-fn errno(message: &str) -> Option<i32> {
-    let (_, rest) = message.rsplit_once("(os error ")?;
-    rest.split_once(')')?.0.parse().ok()
+fn errno(error: &tenzr::Error) -> Option<i32> {
+    iter::successors(error.source(), |&cause| cause.source())
+        .find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
+}
+
+/// A reading of `time.time_ns()`, on the monotonic clock.
+pub fn instant(unix_ns: i128) -> Option<Instant> {
+    let time =
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_nanos(unix_ns.try_into().ok()?))?;
+    // The wall clock is read first, so that a delay between the two errs on the late side.
+    match time.elapsed() {
+        Ok(ago) => Instant::now().checked_sub(ago),
+        Err(ahead) => Instant::now().checked_add(ahead.duration()),
+    }
 }
 
 /// The argument `name`, which counts units of `unit_ns`, to the nearest nanosecond.

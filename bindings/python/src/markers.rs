@@ -4,27 +4,36 @@
 
 use std::sync::{Arc, Mutex};
 
-use pyo3::exceptions::{PyGeneratorExit, PyTypeError};
+use pyo3::exceptions::{
+    PyException, PyGeneratorExit, PyStopAsyncIteration, PyStopIteration, PyTypeError,
+};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 use tenzr::marker::{self, Parent};
 
-use crate::context::{Context, Frame, Pushed};
+use crate::attributes::Attributes;
+use crate::context::Context;
 use crate::error::{raise, unsigned};
+use crate::frame::{Frame, Pushed};
 use crate::pipeline::{Pipeline, lock};
 
 pub type Name<'py> = Bound<'py, PyString>;
 type Arguments<'py> = (Bound<'py, PyTuple>, Bound<'py, PyDict>);
 
+/// A program that pushes and never pops must not take memory without end.
+const MAX_LEVEL: i64 = 65_536;
+
 /// A range around a `with` block, or around each call of a function that it decorates.
 ///
-/// It nests inside the range of the calling thread or asyncio task, or under the span that a W3C
-/// `traceparent` names; a malformed one raises ValueError. As a decorator it also takes coroutine
-/// and generator functions, and `name` defaults to the function's.
+/// It nests inside the range or OpenTelemetry span of the calling thread or asyncio task, or under
+/// the span that a W3C `traceparent` names; a malformed one raises ValueError. An exception that
+/// leaves it marks it as failed. As a decorator it also takes coroutine and generator functions,
+/// and `name` defaults to the function's.
 #[pyclass(frozen, name = "annotate", module = "tenzr_profiler")]
 pub struct Annotate {
     name: Option<String>,
     remote: Option<Parent>,
+    attributes: Attributes,
     /// One object can be entered again, and by many threads and tasks at once.
     open: Mutex<Vec<Arc<Frame>>>,
 }
@@ -32,8 +41,12 @@ pub struct Annotate {
 #[pymethods]
 impl Annotate {
     #[new]
-    #[pyo3(signature = (name=None, *, traceparent=None))]
-    fn new(name: Option<&Bound<'_, PyAny>>, traceparent: Option<&Name<'_>>) -> PyResult<Self> {
+    #[pyo3(signature = (name=None, *, traceparent=None, attributes=None))]
+    fn new(
+        name: Option<&Bound<'_, PyAny>>,
+        traceparent: Option<&Name<'_>>,
+        attributes: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
         let name = name.map(|it| it.cast::<PyString>().map_err(|_| not_a_name(it)));
         let remote = traceparent.map(|it| Parent::from_traceparent(&it.to_string_lossy()));
         Ok(Self {
@@ -41,6 +54,7 @@ impl Annotate {
                 .transpose()?
                 .map(|it| it.to_string_lossy().into_owned()),
             remote: remote.transpose().map_err(raise)?,
+            attributes: Attributes::from_mapping(attributes)?,
             open: Mutex::default(),
         })
     }
@@ -48,18 +62,19 @@ impl Annotate {
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
         let unnamed = || PyTypeError::new_err("annotate() needs a name in a `with` statement");
         let name = self.name.as_ref().ok_or_else(unnamed)?;
-        let frame = Context::get(py)?.enter(name, self.remote.as_ref(), None)?;
+        let frame = Context::get(py)?.enter(name, &self.attributes, self.remote.as_ref(), None)?;
         lock(&self.open).push(frame);
         Ok(())
     }
 
-    #[pyo3(signature = (kind, _value, _traceback, /))]
+    #[pyo3(signature = (kind, value, _traceback, /))]
     fn __exit__(
         &self,
         kind: &Bound<'_, PyAny>,
-        _value: &Bound<'_, PyAny>,
+        value: &Bound<'_, PyAny>,
         _traceback: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
+        let failure = describe_failure(value);
         let context = Context::get(kind.py())?;
         let mut open = lock(&self.open);
         let position = |frame| open.iter().rposition(|it| Arc::ptr_eq(it, &frame));
@@ -70,6 +85,9 @@ impl Annotate {
         };
         drop(open);
         let Some(frame) = frame else { return Ok(()) };
+        if let Some((type_name, message)) = failure {
+            frame.change(|range| range.record_exception(&type_name, &message));
+        }
         // The garbage collector may be closing a generator in the middle of another variable's
         // `set`, which a second one would crash before Python 3.12.
         if !kind.is_none() && kind.is(kind.py().get_type::<PyGeneratorExit>()) {
@@ -81,16 +99,43 @@ impl Annotate {
 
     fn __call__<'py>(&self, function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let module = function.py().import("tenzr_profiler._decorate")?;
-        let traceparent = self.remote.as_ref().map(Parent::traceparent);
-        module.call_method1("decorate", (function, &self.name, traceparent))
+        module.call_method1("decorate", (function, self.keywords(function.py())?))
     }
 
     /// joblib, Ray and Dask pickle a decorated function together with its closure, which holds one.
     fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<Arguments<'py>> {
-        let traceparent = self.remote.as_ref().map(Parent::traceparent);
-        let keywords = [("name", self.name.clone()), ("traceparent", traceparent)];
-        Ok((PyTuple::empty(py), keywords.into_py_dict(py)?))
+        Ok((PyTuple::empty(py), self.keywords(py)?))
     }
+}
+
+impl Annotate {
+    /// The arguments that make another like this one.
+    fn keywords<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let keywords = PyDict::new(py);
+        keywords.set_item("name", &self.name)?;
+        keywords.set_item("traceparent", self.remote.as_ref().map(Parent::traceparent))?;
+        keywords.set_item("attributes", self.attributes.to_dict(py)?)?;
+        Ok(keywords)
+    }
+}
+
+/// The type and the text of an exception, unless it only steers the program, as a cancellation, an
+/// exit and the end of an iterator do.
+fn describe_failure(value: &Bound<'_, PyAny>) -> Option<(String, String)> {
+    let is_failure = value.is_instance_of::<PyException>()
+        && !value.is_instance_of::<PyStopIteration>()
+        && !value.is_instance_of::<PyStopAsyncIteration>();
+    // A broken `__str__` must not replace the program's exception with another.
+    let text = |text: PyResult<Name<'_>>| {
+        text.map(|text| text.to_string_lossy().into_owned())
+            .unwrap_or_default()
+    };
+    is_failure.then(|| {
+        (
+            text(value.get_type().fully_qualified_name()),
+            text(value.str()),
+        )
+    })
 }
 
 fn not_a_name(value: &Bound<'_, PyAny>) -> PyErr {
@@ -100,11 +145,22 @@ fn not_a_name(value: &Bound<'_, PyAny>) -> PyErr {
     })
 }
 
-/// The W3C `traceparent` of the caller's range, to give to another thread, process or service.
-/// It is None outside any range.
+/// The W3C `traceparent` of the caller's range or OpenTelemetry span, to give to another thread,
+/// process or service. It is None outside any.
 #[pyfunction]
 pub fn current_traceparent(py: Python<'_>) -> PyResult<Option<String>> {
-    Ok(Context::get(py)?.parent().map(Parent::traceparent))
+    Ok(Context::get(py)?.parent().as_ref().map(Parent::traceparent))
+}
+
+/// Sets an attribute of the caller's innermost range. Outside any, it does nothing.
+#[pyfunction]
+pub fn set_attribute(key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    let mut attribute = Attributes::default();
+    attribute.add(key, value)?;
+    if let Some(frame) = Context::get(key.py())?.range() {
+        frame.change(|range| attribute.set_on(range));
+    }
+    Ok(())
 }
 
 /// Notes a moment in the caller's range.
@@ -114,13 +170,21 @@ pub fn mark(name: &Name<'_>) -> PyResult<()> {
 }
 
 /// Opens a range in this thread or task, and returns how many pushed ranges are open around it.
-#[pyfunction]
-pub fn range_push(name: &Name<'_>) -> PyResult<i64> {
-    let context = Context::get(name.py())?;
-    let level = context.last_pushed().map_or(0, |(_, it)| it.level + 1);
+#[pyfunction(signature = (name, *, attributes=None))]
+pub fn range_push(name: &Name<'_>, attributes: Option<&Bound<'_, PyAny>>) -> PyResult<i64> {
+    let attributes = Attributes::from_mapping(attributes)?;
+    let mut context = Context::get(name.py())?;
+    let last = context.last_pushed();
+    let level = last.as_ref().map_or(0, |(_, pushed)| pushed.level + 1);
+    // At this depth, each range takes the place of the last.
+    if let Some((frame, _)) = last.filter(|_| level > MAX_LEVEL) {
+        context.exit(&frame)?;
+        context = Context::get(name.py())?;
+    }
     let thread = marker::thread_id();
     context.enter(
         &name.to_string_lossy(),
+        &attributes,
         None,
         Some(Pushed { thread, level }),
     )?;
@@ -143,9 +207,14 @@ pub fn range_pop(py: Python<'_>) -> PyResult<i64> {
 
 /// Starts a range that any thread can stop, and returns its id. It may overlap others, and it does
 /// not become the caller's range.
-#[pyfunction]
-pub fn range_start(name: &Name<'_>) -> PyResult<u64> {
-    Context::get(name.py())?.run(|| marker::range_start(&name.to_string_lossy()).into())
+#[pyfunction(signature = (name, *, attributes=None))]
+pub fn range_start(name: &Name<'_>, attributes: Option<&Bound<'_, PyAny>>) -> PyResult<u64> {
+    let attributes = Attributes::from_mapping(attributes)?;
+    Context::get(name.py())?.run(|| {
+        let range = marker::range_start(&name.to_string_lossy());
+        attributes.set_on(range);
+        range.into()
+    })
 }
 
 /// Stops a range from `range_start`, and returns whether it was open.

@@ -3,15 +3,20 @@
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use tenzr::{Builder, Guard, Handle, TenzrLayer};
 use tracing_core::{Dispatch, dispatcher};
 use tracing_subscriber::layer::SubscriberExt;
 
+use crate::attributes::Attributes;
 use crate::error::raise;
+
+/// How long a worker that has been sent SIGTERM may take to deliver.
+const GRACE: Duration = Duration::from_secs(2);
 
 /// Null, or a pipeline that is never freed. It is replaced only under the GIL.
 static CURRENT: AtomicPtr<Pipeline> = AtomicPtr::new(ptr::null_mut());
@@ -20,6 +25,9 @@ pub struct Pipeline {
     dispatch: Dispatch,
     handle: Handle,
     guard: Mutex<Option<Guard>>,
+    /// Whether the environment names a place for spans, and is in use.
+    has_destination: bool,
+    has_sdk_resource: AtomicBool,
     /// Why the environment's settings are not in use.
     bad_setting: Option<tenzr::Error>,
     /// What the shutdown reported, which tenzr's own exit hook would repeat.
@@ -33,6 +41,20 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Avoids the lock of `std::io::stderr`, which a thread that did not survive a fork may be holding.
 pub fn say(message: &str) {
     let line = format!("tenzr: {message}\n");
+    #[cfg(unix)]
+    {
+        let mut stderr = libc::pollfd {
+            fd: 2,
+            events: libc::POLLOUT,
+            revents: 0,
+        };
+        // SAFETY: the pointer is to one `pollfd`, which outlives the call.
+        unsafe { libc::poll(&mut stderr, 1, 1_000) };
+        // A pipe that stays full would hang the program, and a broken one could kill it.
+        if stderr.revents != libc::POLLOUT {
+            return;
+        }
+    }
     // SAFETY: the pointer and the length describe `line`, which outlives the call.
     unsafe { libc::write(2, line.as_ptr().cast(), line.len() as _) };
 }
@@ -46,6 +68,20 @@ fn has_endpoint(signal: &str) -> bool {
     own.is_some() || variable("OTEL_EXPORTER_OTLP_ENDPOINT").is_some()
 }
 
+fn is_set_to(name: &str, value: &str) -> bool {
+    variable(name).is_some_and(|set| set.trim().eq_ignore_ascii_case(value))
+}
+
+fn has_destination() -> bool {
+    has_endpoint("TRACES") && !is_set_to("OTEL_TRACES_EXPORTER", "none")
+        || variable("TENZR_TRACE_FILE").is_some()
+}
+
+/// Keeps a worker that has been told to end from doing more while its spans are delivered.
+fn hold_gil() {
+    Python::try_attach(|_| std::thread::sleep(2 * GRACE));
+}
+
 /// A child inherits the name of its parent's file, and must not write over it.
 fn file_of_child(path: &str) -> Option<PathBuf> {
     let name = Path::new(path).file_name()?.to_str()?;
@@ -56,8 +92,11 @@ fn file_of_child(path: &str) -> Option<PathBuf> {
 
 /// The environment's settings, less the default endpoint: a profiler sends nothing unless asked to.
 fn configured(is_child: bool) -> Builder {
-    // Propagators play no part here, and the OpenTelemetry SDK beside us knows more of them.
-    let mut builder = TenzrLayer::builder().variable("OTEL_PROPAGATORS", "");
+    // Propagators play no part here, and the OpenTelemetry SDK beside us knows more of them. The
+    // other two say how a Rust program joins its SDK, and may be set for a whole deployment.
+    let unused = ["OTEL_PROPAGATORS", "TENZR_SPANS", "TENZR_OTEL_SPAN_EXT"];
+    let unset = |builder: Builder, name| builder.variable(name, "");
+    let mut builder = unused.into_iter().fold(TenzrLayer::builder(), unset);
     if !has_endpoint("TRACES") {
         builder = builder.otlp(false);
     }
@@ -112,19 +151,14 @@ impl Pipeline {
                 "{error}; nothing will be exported, but captures work"
             ));
             let mut plain = Self::build(TenzrLayer::builder().ignore_environment().otlp(false))?;
-            plain.bad_setting = Some(error);
+            (plain.bad_setting, plain.has_destination) = (Some(error), false);
             Ok(plain)
         });
         let pipeline: &'static Self = Box::leak(Box::new(pipeline.map_err(raise)?));
         CURRENT.store(ptr::from_ref(pipeline).cast_mut(), Ordering::Release);
-        #[cfg(unix)]
-        if is_worker
-            && (has_endpoint("TRACES") || variable("TENZR_TRACE_FILE").is_some())
-            && let Err(error) = crate::sigterm::before_dying(|| pipeline.shut_down())
-        {
-            say(&format!(
-                "SIGTERM will lose this process's last spans: {error}"
-            ));
+        // Leaving `with Pool()` ends its workers by SIGTERM, so they need not ask for this.
+        if is_worker && pipeline.has_destination && !is_set_to("TENZR_FLUSH_ON_SIGNAL", "false") {
+            pipeline.handle.flush_on_signal_within(GRACE, hold_gil);
         }
         Ok(pipeline)
     }
@@ -144,9 +178,26 @@ impl Pipeline {
             dispatch: Dispatch::new(tracing_subscriber::registry().with(layer)),
             handle: guard.handle(),
             guard: Mutex::new(Some(guard)),
+            has_destination: has_destination(),
+            has_sdk_resource: AtomicBool::new(false),
             bad_setting: None,
             last_words,
         })
+    }
+
+    /// Whether a span would arrive anywhere. Call it inside [`run`](Self::run).
+    pub fn keeps_spans(&self) -> bool {
+        self.has_destination || tenzr::profiler::is_enabled()
+    }
+
+    /// Describes the service as the OpenTelemetry SDK does, the first time that `find` can tell.
+    pub fn take_resource(&self, find: impl FnOnce() -> Option<Attributes>) {
+        if !self.has_sdk_resource.load(Ordering::Relaxed)
+            && let Some(resource) = find()
+        {
+            self.has_sdk_resource.store(true, Ordering::Relaxed);
+            self.handle.set_resource_attributes(resource.into_values());
+        }
     }
 
     /// False for the pipeline that a forked child has inherited.

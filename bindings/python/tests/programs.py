@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import atexit
 import contextvars
 import gc
@@ -15,6 +16,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import tenzr_profiler as tp
@@ -38,6 +40,49 @@ def flushes() -> None:
     with tp.trace("block.json"):
         task(None)
     tp.flush()
+
+
+def timed() -> None:
+    start_ns = time.time_ns() - 5_000_000
+    tp.record_stream_kernel("gemm", 0, 250, start_ns=start_ns)
+    tp.record_memory_transfer("copy", 8, True, 250, start_ns=start_ns)
+    tp.record_collective_comm("sum", 8, 250, start_ns=start_ns)
+    print(start_ns)
+
+
+class _Unprintable(Exception):
+    def __str__(self) -> str:
+        raise RuntimeError
+
+
+def raises() -> None:
+    errors = (ValueError("bad batch"), _Unprintable(), StopIteration(), asyncio.CancelledError())
+    for error in errors:
+        with tp.annotate("caught"), suppress(type(error)), tp.annotate(type(error).__name__):
+            raise error
+
+
+def beside_the_sdk(when: str) -> None:
+    from opentelemetry import trace
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider, sampling
+
+    if when == "late":
+        tp.name_device(0, "used before the SDK is set up")
+    resource = Resource.create({"service.name": "in code", "service.version": "3"})
+    provider = TracerProvider(sampling.ALWAYS_ON, resource)
+    if when == "global":
+        trace.set_tracer_provider(provider)
+        task(None)
+    else:
+        with provider.get_tracer("test").start_as_current_span("request"):
+            task(None)
+
+
+def stopped() -> None:
+    task(None)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(60)
 
 
 def pool(method: str) -> None:
@@ -125,7 +170,7 @@ class _Closing:
 def collected(what: str) -> None:
     """Has the garbage collector end a range at each allocation in turn of a `ContextVar.set`."""
     variable = contextvars.ContextVar[int]("theirs")
-    for allocations in list(range(12)) * 3:
+    for allocations in list(range(24)) * 3:
         gc.collect(0)
         gc.set_threshold(700)
         cycle: list[Any] = []
@@ -138,7 +183,8 @@ def collected(what: str) -> None:
         del cycle
         gc.set_threshold(gc.get_count()[0] + allocations)
         if what == "finalizer":
-            task(None)
+            with tp.annotate("outer"):
+                task(None)
         else:
             variable.set(allocations)
     gc.collect()
@@ -147,8 +193,7 @@ def collected(what: str) -> None:
 
 def relay(how: str) -> None:
     """Each range begins inside the one before. Prints the bytes that stay for each."""
-    tp.pause()
-    rounds, context, last = 200_000, contextvars.Context(), tp.annotate("first")
+    rounds, context, last = 100_000, contextvars.Context(), tp.annotate("first")
     last.__enter__()
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for _ in range(rounds):
@@ -191,4 +236,6 @@ def forks() -> None:
 
 
 if __name__ == "__main__":
+    if "WITH_SDK" in os.environ:
+        import opentelemetry.sdk.trace  # noqa: F401 (ranges join its context from here on)
     globals()[sys.argv[1]](*sys.argv[2:])

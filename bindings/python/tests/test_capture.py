@@ -1,8 +1,10 @@
+import errno
 import gzip
 import importlib.metadata
 import json
 import os
 import threading
+import time
 
 import pytest
 import tenzr_profiler as tp
@@ -83,6 +85,24 @@ def test_records_keep_their_arguments_and_their_range(capture):
     assert {"H100", "compute"} <= names
 
 
+def test_records_without_a_start_lie_in_order_inside_their_range(capture):
+    with tp.annotate("request"):
+        time.sleep(0.045)
+        for name in "abc":
+            tp.record_stream_kernel(name, 0, 15_000)
+    request = capture.named("request")
+    times = [it["ts"] + end * it["dur"] for it in map(capture.named, "abc") for end in (0, 1)]
+    times = [round(it, 3) for it in (request["ts"], *times, request["ts"] + request["dur"])]
+    assert times == sorted(times)
+
+
+def test_an_errno_is_not_read_from_the_message(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError) as raised:
+        tp.analyze_trace(tmp_path / "file/(os error 2)")
+    assert raised.value.errno == errno.ENOTDIR
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -90,6 +110,9 @@ def test_records_keep_their_arguments_and_their_range(capture):
         (lambda: tp.record_stream_kernel("k", 0, float("nan")), "dur_us=NaN"),
         (lambda: tp.record_stream_kernel("k", 0, 1e300), "year"),
         (lambda: tp.record_stream_kernel("k", -1, 1), "stream_id=-1"),
+        (lambda: tp.record_stream_kernel("k", 0, 1, start_ns=-1), "start_ns=-1"),
+        (lambda: tp.record_stream_kernel("k", 0, 1, start_ns=time.monotonic_ns()), "time_ns"),
+        (lambda: tp.record_collective_comm("c", 1, 1, start_ns=time.time_ns() * 2), "future"),
         (lambda: tp.record_memory_transfer("t", -5, True, 1), "bytes=-5"),
         (lambda: tp.record_collective_comm("c", 1, 1, device=2**32), "device=4294967296"),
         (lambda: tp.annotate("r", traceparent="00-nonsense"), "traceparent"),

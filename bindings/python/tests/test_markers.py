@@ -7,6 +7,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 import tenzr_profiler as tp
 
@@ -199,13 +200,14 @@ def test_a_decorated_function_keeps_its_signature_and_lends_its_name(capture):
 
 
 def test_annotate_can_be_pickled_even_while_it_is_open(capture):
-    scope = tp.annotate("sent", traceparent=f"00-{'1' * 32}-{'2' * 16}-01")
+    scope = tp.annotate("sent", traceparent=f"00-{'1' * 32}-{'2' * 16}-01", attributes={"n": 1})
     with scope:
         copy = pickle.loads(pickle.dumps(scope))
     tp.reset()
     with copy:
         pass
     assert capture.named("sent")["args"]["parent_span_id"] == "2" * 16
+    assert capture.named("sent")["args"]["n"] == 1
 
 
 def test_misuse_of_annotate_is_a_type_error():
@@ -317,3 +319,34 @@ def test_an_async_generators_range_ends_with_it(capture, caplog, ending):
     asyncio.run(main())
     assert capture.paths() == ["consumer", "tokens", "tokens/closed"]
     assert caplog.records == []
+
+
+def test_ranges_take_attributes_with_their_types(capture):
+    numbers = {"batch": 8, "rate": 0.5, "warm": True, "name": "x", "absent": None}
+    numbers |= {"shape": (2, 3), "rows": numpy.int64(4), "loss": numpy.float32(0.25)}
+
+    @tp.annotate("decorated", attributes=numbers)
+    def decorated():
+        tp.set_attribute("batch", 9)
+
+    decorated()
+    tp.range_push("pushed", attributes={"level": 0})
+    tp.range_pop()
+    tp.range_stop(tp.range_start("started", attributes={"bytes": 1 << 40}))
+    tp.set_attribute("outside", "any range")
+    got = capture.named("decorated")["args"]
+    expected = [9, 0.5, True, "x", None, "(2, 3)", 4, 0.25]
+    assert [repr(got.get(key)) for key in numbers] == [repr(it) for it in expected]
+    assert capture.named("pushed")["args"]["level"] == 0
+    assert capture.named("started")["args"]["bytes"] == 1 << 40
+    with pytest.raises(TypeError, match="key 5 is not a str"):
+        tp.annotate("bad", attributes={5: 1})
+    with pytest.raises(TypeError, match="expected a dict"):
+        tp.range_push("bad", attributes=[])
+
+
+def test_pushes_that_are_never_popped_stop_piling_up(capture):
+    tp.pause()
+    context = contextvars.Context()
+    assert [context.run(tp.range_push, "") for _ in range(70_000)][-1] == 69_999
+    assert len(list(iter(lambda: context.run(tp.range_pop), -1))) == 65_537

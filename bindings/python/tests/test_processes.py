@@ -19,10 +19,15 @@ def under_main(tasks):
     return {"main": 1} | {f"main/{path}": tasks for path in TASK}
 
 
+def attributes(owner):
+    return {it["key"]: next(iter(it["value"].values())) for it in owner["attributes"]}
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         for resource in request["resourceSpans"]:
+            self.server.resource = attributes(resource["resource"])
             for scope in resource["scopeSpans"]:
                 self.server.spans.extend(scope["spans"])
         self.send_response(self.server.status)
@@ -104,14 +109,51 @@ def test_a_propagator_that_only_the_sdk_knows_does_not_stop_the_export(collector
     assert collector.paths() == TASK
 
 
+WITH_AND_WITHOUT_SDK = pytest.mark.parametrize("sdk", [{}, {"WITH_SDK": "1"}], ids=["alone", "sdk"])
+
+
+@WITH_AND_WITHOUT_SDK
 @pytest.mark.parametrize("what", ["generator", "decorated", "finalizer"])
-def test_the_garbage_collector_can_end_a_range_at_any_moment(collector, what):
-    assert_quiet(collector.run("collected", what, PYTHONMALLOC="debug"))
+def test_the_garbage_collector_can_end_a_range_at_any_moment(collector, what, sdk):
+    assert_quiet(collector.run("collected", what, PYTHONMALLOC="debug", **sdk))
 
 
+@WITH_AND_WITHOUT_SDK
 @pytest.mark.parametrize("how", ["tasks", "overlaps"])
-def test_an_endless_relay_of_ranges_keeps_none_that_ended(collector, how):
-    assert int(collector.run("relay", how).stdout) < 32
+def test_an_endless_relay_of_ranges_keeps_none_that_ended(collector, how, sdk):
+    assert int(collector.run("relay", how, OTEL_TRACES_SAMPLER="always_off", **sdk).stdout) < 32
+
+
+def test_records_begin_at_the_time_that_they_are_given(collector):
+    start_ns = int(collector.run("timed").stdout)
+    assert len(collector.spans) == 3
+    for span in collector.spans:
+        assert attributes(span)["gpu.timing"] == "reported"
+    # The least of three, as the process can be put aside between its readings of two clocks.
+    assert min(abs(int(it["startTimeUnixNano"]) - start_ns) for it in collector.spans) < 1e6
+
+
+def test_an_exception_fails_the_ranges_that_it_leaves_unless_it_only_steers(collector):
+    assert_quiet(collector.run("raises"))
+    failed = {it["name"]: it for it in collector.spans if it.get("status", {}).get("code") == 2}
+    assert (len(collector.spans), set(failed)) == (8, {"ValueError", "_Unprintable"})
+    assert failed["ValueError"]["status"]["message"] == "ValueError: bad batch"
+    said = attributes(failed["ValueError"])
+    assert (said["exception.type"], said["exception.message"]) == ("ValueError", "bad batch")
+
+
+@pytest.mark.parametrize("when", ["global", "local", "late"])
+def test_spans_take_the_sdks_resource_and_in_its_spans_its_sampling(collector, when):
+    sampler = "always_on" if when == "global" else "always_off"
+    assert_quiet(collector.run("beside_the_sdk", when, OTEL_TRACES_SAMPLER=sampler))
+    keys = ("service.name", "service.version", "telemetry.sdk.name")
+    assert [collector.resource[key] for key in keys] == ["in code", "3", "tenzr"]
+    assert len(collector.spans) == 2
+
+
+def test_any_process_can_ask_for_a_flush_on_sigterm(collector):
+    assert collector.run("stopped", TENZR_FLUSH_ON_SIGNAL="true").returncode == -signal.SIGTERM
+    assert collector.paths() == TASK
 
 
 def test_lost_spans_fail_a_flush_and_are_reported_once_at_exit(collector):

@@ -9,21 +9,22 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
-from ._native import _current, annotate
+from ._native import _current, _opentelemetry, annotate
 
 Function = Callable[..., Any]
 # Calls that overlap on one thread each make their own, so that none can end another's range.
 NewScope = Callable[[], annotate]
 
 
-def decorate(function: Function, name: str | None, traceparent: str | None) -> Any:
+def decorate(function: Function, keywords: dict[str, Any]) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
-        return type(function)(decorate(function.__func__, name, traceparent))
+        return type(function)(decorate(function.__func__, keywords))
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"annotate() decorates functions, not {function!r}")
-    if name is None:
+    if keywords["name"] is None:
         name = getattr(function, "__qualname__", type(function).__qualname__)
-    new_scope = functools.partial(annotate, name, traceparent=traceparent)
+        keywords = keywords | {"name": name}
+    new_scope = functools.partial(annotate, **keywords)
     if inspect.isasyncgenfunction(function):
         wrap = _async_generator
     elif inspect.iscoroutinefunction(function):
@@ -54,10 +55,12 @@ def _coroutine(function: Function, new_scope: NewScope) -> Function:
 
 
 class _Turns:
-    """Swaps the current range between a generator and its consumer, who share one context."""
+    """Swaps the current range and span of a generator with its consumer's: they share a context."""
 
     def __init__(self) -> None:
         self._other = _current.get(None)
+        self._otel = _opentelemetry()
+        self._other_span = self._otel and self._otel.current_span()
 
     def __enter__(self) -> None:
         self.__exit__(None)
@@ -71,6 +74,8 @@ class _Turns:
             pinned.append(pinned)
         other, self._other = self._other, _current.get(None)
         _current.set(other)
+        if self._otel:
+            self._other_span = self._otel.swap_span(self._other_span)
 
 
 # These two keep no item, argument or exception longer than its step, as each may hold a tensor.

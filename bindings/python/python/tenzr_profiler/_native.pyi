@@ -1,12 +1,13 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from os import PathLike
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Any, Literal, TypeVar, final
 
 from typing_extensions import Self, TypeAlias
 
 _Path: TypeAlias = str | PathLike[str]
+_Attributes: TypeAlias = Mapping[str, object] | None
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 __version__: str
@@ -14,6 +15,12 @@ CATEGORIES: tuple[str, ...]
 
 _current: ContextVar[object]
 
+@final
+class _Range:
+    def ids(self) -> tuple[int, int, int]: ...
+    def is_stale(self) -> bool: ...
+
+def _opentelemetry() -> ModuleType | None: ...
 def _after_fork() -> None: ...
 def _shut_down() -> None: ...
 
@@ -34,19 +41,44 @@ class trace:
 
 # Records
 def record_stream_kernel(
-    name: str, stream_id: int, dur_us: float, cat: str = "gpu_kernel", *, device: int = 0
+    name: str,
+    stream_id: int,
+    dur_us: float,
+    cat: str = "gpu_kernel",
+    *,
+    device: int = 0,
+    start_ns: int | None = None,
 ) -> None: ...
 def record_memory_transfer(
-    name: str, bytes: int, h2d: bool, dur_us: float, *, stream_id: int = 0, device: int = 0
+    name: str,
+    bytes: int,
+    h2d: bool,
+    dur_us: float,
+    *,
+    stream_id: int = 0,
+    device: int = 0,
+    start_ns: int | None = None,
 ) -> None: ...
 def record_collective_comm(
-    name: str, bytes: int, dur_us: float, *, stream_id: int = 0, device: int = 0
+    name: str,
+    bytes: int,
+    dur_us: float,
+    *,
+    stream_id: int = 0,
+    device: int = 0,
+    start_ns: int | None = None,
 ) -> None: ...
 
 # Markers
 @final
 class annotate:
-    def __new__(cls, name: str | None = None, *, traceparent: str | None = None) -> Self: ...
+    def __new__(
+        cls,
+        name: str | None = None,
+        *,
+        traceparent: str | None = None,
+        attributes: _Attributes = None,
+    ) -> Self: ...
     def __enter__(self) -> None: ...
     def __exit__(
         self,
@@ -56,13 +88,14 @@ class annotate:
         /,
     ) -> None: ...
     def __call__(self, function: _Function) -> _Function: ...
-    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, str | None]]: ...
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, object]]: ...
 
 def current_traceparent() -> str | None: ...
+def set_attribute(key: str, value: object) -> None: ...
 def mark(name: str) -> None: ...
-def range_push(name: str) -> int: ...
+def range_push(name: str, *, attributes: _Attributes = None) -> int: ...
 def range_pop() -> int: ...
-def range_start(name: str) -> int: ...
+def range_start(name: str, *, attributes: _Attributes = None) -> int: ...
 def range_stop(range_id: int) -> bool: ...
 def pause(thread_id: int = 0) -> None: ...
 def resume(thread_id: int = 0) -> None: ...
