@@ -37,6 +37,7 @@ mod pcie;
 mod probe;
 mod rapl;
 mod sampler;
+mod sampling;
 mod source;
 mod sysfs;
 

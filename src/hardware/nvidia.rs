@@ -96,8 +96,7 @@ pub(super) fn probes(config: &SamplerConfig) -> Vec<Result<Probe>> {
         )
     };
     if let Err(error) = fork::check() {
-        let message = format!("no NVIDIA GPU: {error}");
-        return vec![Err(Error::new(error.kind(), message))];
+        return vec![Err(error.context("no NVIDIA GPU"))];
     }
     let _call = fork::DriverCall::begin();
     let found = library().and_then(|nvml| Ok((nvml, nvml.device_count()?)));

@@ -1,25 +1,20 @@
-//! The sampler: its thread, its states and its history.
+//! The sampler: its states, and what can be read from it.
 
 use std::fmt;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use super::counter::Tick;
-use super::device::{History, Moment};
 use super::export::Export;
 use super::probe::Probe;
-use super::{Device, Event, Sample, SamplerConfig, Source, dump};
+use super::sampling::Shared;
+use super::{Device, Event, SamplerConfig, Source, dump};
 use crate::sys::file::replace_file;
 use crate::sys::sync::lock;
-use crate::sys::{clock, thread};
+use crate::sys::thread;
 use crate::{Error, ErrorKind, Result};
-
-const MAX_EVENTS: usize = 65_536;
-/// The thread rests this long even when it is behind, so that it never holds its lock for good.
-const SHORTEST_REST: Duration = Duration::from_millis(1);
 
 /// What a [`Sampler`] is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,28 +43,6 @@ pub struct Sampler {
     thread: Mutex<Option<JoinHandle<()>>>,
     skipped: Vec<Error>,
     process: u32,
-}
-
-struct Shared {
-    interval: Duration,
-    /// Held while drivers are called. Taken before `log`.
-    probes: Mutex<Probes>,
-    /// Held only briefly, so that reading the history or adding an event never waits for a driver.
-    log: Mutex<Log>,
-    state_changed: Condvar,
-}
-
-struct Probes {
-    each: Vec<Probe>,
-    last_read: Option<Instant>,
-}
-
-struct Log {
-    state: State,
-    origin: Option<Instant>,
-    devices: Vec<Device>,
-    events: History<Event>,
-    export: Option<Arc<Export>>,
 }
 
 impl Sampler {
@@ -114,24 +87,8 @@ impl Sampler {
     }
 
     fn new(each: Vec<Probe>, skipped: Vec<Error>, config: &SamplerConfig) -> Self {
-        let log = Log {
-            state: State::New,
-            origin: None,
-            devices: each.iter().map(|probe| probe.device.clone()).collect(),
-            events: History::new(MAX_EVENTS),
-            export: None,
-        };
-        let shared = Shared {
-            interval: config.interval,
-            probes: Mutex::new(Probes {
-                each,
-                last_read: None,
-            }),
-            log: Mutex::new(log),
-            state_changed: Condvar::new(),
-        };
         Self {
-            shared: Arc::new(shared),
+            shared: Arc::new(Shared::new(each, config.interval)),
             thread: Mutex::new(None),
             skipped,
             process: std::process::id(),
@@ -296,12 +253,9 @@ impl Sampler {
         if thread.is_none() {
             let theirs = shared.clone();
             let spawned = thread::spawn("tenzr-hardware", move || theirs.run());
-            *thread = Some(spawned.map_err(|error| {
-                Error::new(
-                    ErrorKind::Io,
-                    format!("cannot start the sampler's thread: {error}"),
-                )
-            })?);
+            *thread = Some(
+                spawned.map_err(|error| Error::io("cannot start the sampler's thread", &error))?,
+            );
             let export = Export::to_current_layer(&self.devices());
             lock(&shared.log).export = export;
         }
@@ -343,86 +297,6 @@ impl fmt::Debug for Sampler {
             .field("state", &self.state())
             .field("interval", &self.interval())
             .finish_non_exhaustive()
-    }
-}
-
-impl Shared {
-    fn run(&self) {
-        let mut probes = lock(&self.probes);
-        loop {
-            let state = lock(&self.log).state;
-            let rest = match state {
-                State::New | State::Stopped => return,
-                State::Paused => Duration::MAX,
-                State::Running => {
-                    if self.until_due(&probes).is_zero() {
-                        self.sample(&mut probes, false);
-                    }
-                    self.until_due(&probes).max(SHORTEST_REST)
-                }
-            };
-            let woken = self.state_changed.wait_timeout(probes, rest);
-            probes = woken.unwrap_or_else(PoisonError::into_inner).0;
-        }
-    }
-
-    fn until_due(&self, probes: &Probes) -> Duration {
-        probes.last_read.map_or(Duration::ZERO, |last| {
-            self.interval.saturating_sub(last.elapsed())
-        })
-    }
-
-    fn sample(&self, probes: &mut Probes, after_gap: bool) {
-        let after_gap = probes.last_read.replace(Instant::now()).is_none() || after_gap;
-        let resting = matches!(lock(&self.log).state, State::Paused | State::Stopped);
-        for (index, probe) in probes.each.iter_mut().enumerate() {
-            let (now, at, export) = lock(&self.log).stamp();
-            let sample = Sample {
-                at,
-                readings: probe
-                    .read(Tick {
-                        now,
-                        after_gap,
-                        resting,
-                    })
-                    .into(),
-            };
-            if let Some(export) = export {
-                export.sample(index, clock::at(now), &sample);
-            }
-            if let Some(device) = lock(&self.log).devices.get_mut(index) {
-                device.samples.push(sample);
-            }
-        }
-    }
-
-    fn event(&self, name: String) {
-        let mut log = lock(&self.log);
-        let (now, at, export) = log.stamp();
-        log.events.push(Event {
-            name: name.clone(),
-            at,
-        });
-        drop(log);
-        if let Some(export) = export {
-            export.event(name, clock::at(now));
-        }
-    }
-}
-
-impl Log {
-    /// The present, and where records go at present.
-    fn stamp(&mut self) -> (Instant, Moment, Option<Arc<Export>>) {
-        let now = Instant::now();
-        let elapsed = now - *self.origin.get_or_insert(now);
-        (
-            now,
-            Moment {
-                time: SystemTime::now(),
-                elapsed,
-            },
-            self.export.clone(),
-        )
     }
 }
 
