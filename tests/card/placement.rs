@@ -1,0 +1,111 @@
+//! The program puts stamps of its own around each kernel. The kernel's span belongs between them.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use tenzr::wgpu_30::wgpu::{self, BufferUsages as Usage};
+
+use crate::device_clock::DeviceClock;
+use crate::program::{self, KERNEL, Program, Tracing};
+use crate::shifted_clock::ShiftedClock;
+use crate::support::Val;
+
+const KERNELS: u32 = 200;
+/// So that the queue is never idle.
+const IN_FLIGHT: usize = 8;
+/// For the test's own readings, and for tenzr's step from its clock to the wall clock.
+const TOLERANCE_US: f64 = 50.0;
+
+#[derive(Serialize, Deserialize)]
+struct Truth {
+    device: String,
+    /// The Unix times of the stamps before and after each kernel.
+    brackets_ns: Vec<[i64; 2]>,
+}
+
+pub fn check(tracing: Tracing, shifted: bool) {
+    if program::serve(4_000, run_kernels) {
+        return;
+    }
+    let shift = shifted.then(ShiftedClock::build);
+    let (truth, spans): (Truth, _) = tracing.run(|command| {
+        command.envs(shift.iter().flat_map(ShiftedClock::environment));
+        command.env("TENZR_GPU_TRACE_ALL", "true");
+    });
+    let mut kernels = spans.named(&format!("gpu_kernel: {KERNEL}"));
+    kernels.sort_by_key(|span| span.start_time_unix_nano);
+    assert_eq!(kernels.len(), KERNELS as usize, "{}", spans.tree());
+
+    let (mut least_us, mut most_us) = (Vec::new(), Vec::new());
+    for (span, [before_ns, after_ns]) in kernels.into_iter().zip(truth.brackets_ns) {
+        // The span is late by something between these two.
+        let high_us = (span.start_time_unix_nano as i64 - before_ns) as f64 / 1e3;
+        let low_us = (span.end_time_unix_nano as i64 - after_ns) as f64 / 1e3;
+        let outside_us = low_us.max(-high_us).max(0.0);
+        // The outermost GPU span states it for all inside.
+        let stated_us = std::iter::successors(Some(span), |inner| spans.parent_of(inner))
+            .map(|outer| outer.get("gpu.clock_uncertainty_us"))
+            .find(|stated| *stated != Val::Absent);
+        let stated_us = stated_us.unwrap().int() as f64;
+        assert!(
+            outside_us <= stated_us + TOLERANCE_US,
+            "a kernel is {outside_us} µs out of place, with an uncertainty of {stated_us} µs"
+        );
+        least_us.push(outside_us);
+        most_us.push(low_us.abs().max(high_us.abs()));
+    }
+    most_us.sort_by(f64::total_cmp);
+    let (typical_us, worst_us) = (
+        most_us[most_us.len() / 2],
+        least_us.into_iter().fold(0.0, f64::max),
+    );
+    println!("\nresult: device: {}", truth.device);
+    println!(
+        "result: placement: median under {typical_us:.0} µs; {worst_us:.0} µs outside at worst"
+    );
+}
+
+fn run_kernels(program: &Program) -> Truth {
+    let (device, adapter) = (&program.device, &program.adapter);
+    let queries = device.create_query_set(&wgpu::QuerySetDescriptor {
+        label: None,
+        ty: wgpu::QueryType::Timestamp,
+        count: 2 * KERNELS,
+    });
+    let workgroups = match adapter.device_type {
+        wgpu::DeviceType::Cpu => 32,
+        _ => 16_000,
+    };
+    let (mut clock, mut in_flight) = (DeviceClock::of(adapter), VecDeque::new());
+    for kernel in 0..KERNELS {
+        clock.read();
+        in_flight.push_back(program.request(1, workgroups, |encoder, side| {
+            encoder.write_timestamp(&queries, 2 * kernel + side);
+        }));
+        if in_flight.len() == IN_FLIGHT {
+            program.wait(in_flight.pop_front());
+        }
+    }
+    program.wait(None);
+    clock.read();
+
+    let size = u64::from(2 * KERNELS) * 8;
+    let resolved = program::buffer(device, size, Usage::QUERY_RESOLVE | Usage::COPY_SRC);
+    let readback = program::buffer(device, size, Usage::MAP_READ | Usage::COPY_DST);
+    let mut encoder = device.create_command_encoder(&Default::default());
+    encoder.resolve_query_set(&queries, 0..2 * KERNELS, &resolved, 0);
+    encoder.copy_buffer_to_buffer(&resolved, 0, &readback, 0, None);
+    program.queue.submit([encoder.finish()]);
+    let (sender, mapped) = std::sync::mpsc::channel();
+    readback.map_async(wgpu::MapMode::Read, .., move |result| {
+        sender.send(result).unwrap()
+    });
+    program.wait(None);
+    mapped.recv().unwrap().unwrap();
+    let bytes = readback.get_mapped_range(..).unwrap();
+    let brackets = bytemuck::cast_slice::<_, [u64; 2]>(&bytes).iter();
+    Truth {
+        device: format!("{}, {}", adapter.name, adapter.driver_info),
+        brackets_ns: (brackets.map(|pair| pair.map(|ticks| clock.unix_ns(ticks)))).collect(),
+    }
+}
