@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::ptr::{null, null_mut};
-use std::sync::{Arc, RwLock};
+use std::sync::RwLock;
 
 use crate::device::{Device, Family, Hardware, dispatch_key};
 use crate::hooks::{self, Next};
@@ -309,7 +309,7 @@ unsafe fn describe(
         );
         let memory_types = memory.memory_types.iter();
         Hardware {
-            name: vk::text(properties.device_name.as_ptr().cast()).unwrap_or_else(Arc::default),
+            name: vk::text(properties.device_name.as_ptr().cast()).unwrap_or_default(),
             period_ns: properties.limits.timestamp_period,
             families: (0..).zip(families).map(family).collect(),
             memory_types: (memory_types.take(memory.memory_type_count as usize))

@@ -90,6 +90,7 @@ macro_rules! structs {
         )*
 
         #[test]
+        #[allow(deprecated, reason = "such fields still take their room")]
         fn layouts_are_those_of_the_specification() {
             use std::mem::offset_of;
             $(

@@ -12,8 +12,12 @@ use super::scopes::{Labels, Listed};
 use crate::gpu::{ClockReading, DeviceInfo, Engine, Loss, Storage, Timing, Window};
 use crate::pipeline::Source;
 use crate::record::{SpanContext, SpanId, TraceId, Track};
+use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
 
+/// The engine names each cause of loss once, with its first count. Gathering for this long makes
+/// that the total of a short run.
+const COUNT_INTERVAL_NS: u64 = 60_000_000_000;
 const UNUSED: &str = "the program submitted no dispatch, render pass or copy to it";
 
 /// A flush has nothing to wait for here: the layer sends what it has as soon as it can.
@@ -38,8 +42,9 @@ pub(super) struct Device<'a> {
     labels: HashMap<u32, Labels>,
     pending: HashMap<u64, Pending>,
     bursts: Bursts,
-    /// They wait for the end, so that each cause gets one line with its total.
+    /// What has not been passed to the engine yet, and when that is due.
     untimed: Vec<(Loss, u64)>,
+    count_due_ns: u64,
     has_work: bool,
     is_lost: bool,
 }
@@ -81,6 +86,7 @@ impl<'a> Device<'a> {
             pending: HashMap::new(),
             bursts: Bursts::default(),
             untimed: Vec::new(),
+            count_due_ns: now_ns() + COUNT_INTERVAL_NS,
             has_work: false,
             is_lost: false,
         })
@@ -183,8 +189,8 @@ impl<'a> Device<'a> {
     }
 
     /// For when nothing has arrived for a while.
-    pub fn idle(&mut self, now_ns: u64) {
-        self.bursts.advance(now_ns);
+    pub fn idle(&mut self) {
+        self.bursts.advance(now_ns());
         self.emit_due(false);
     }
 
@@ -196,6 +202,12 @@ impl<'a> Device<'a> {
             self.shared.handle.emit(&root);
         });
         self.engine.export_summaries(is_last);
+        if is_last || now_ns() >= self.count_due_ns {
+            self.count_due_ns = now_ns() + COUNT_INTERVAL_NS;
+            for (cause, count) in self.untimed.drain(..) {
+                self.engine.count_lost(count, cause);
+            }
+        }
     }
 
     pub fn close(mut self) {
@@ -205,9 +217,6 @@ impl<'a> Device<'a> {
             false => "the program ended before the device had finished them".into(),
         };
         self.count(cause, unfinished.sum::<usize>() as u64);
-        for &(cause, count) in &self.untimed {
-            self.engine.count_lost(count, cause);
-        }
         self.emit_due(true);
         self.engine.report_total();
         self.engine.retire((!self.has_work).then_some(UNUSED));

@@ -172,7 +172,7 @@ fn serve(mut stream: &UnixStream, shared: &Shared) {
             Ok(0) => break,
             Ok(length) => unread.extend_from_slice(&chunk[..length]),
             Err(error) => match (error.kind(), &mut device) {
-                (io::ErrorKind::WouldBlock, Some(device)) => device.idle(clock::now_ns()),
+                (io::ErrorKind::WouldBlock, Some(device)) => device.idle(),
                 (io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted, _) => {}
                 _ => break,
             },

@@ -70,6 +70,13 @@ fn a_label_stays_open_into_the_next_submit() {
 }
 
 #[test]
+fn labels_that_never_end_stop_nesting_and_later_ones_still_pair_up() {
+    let script = "(leak ".repeat(10_000) + "(pass ) add";
+    let listed = Labels::default().list(events(&script), |_| trace());
+    assert_eq!(paths(listed).pop().unwrap(), "/leak".repeat(32) + "/add");
+}
+
+#[test]
 fn work_between_the_programs_own_timestamps_is_left_out() {
     let listed = Labels::default().list(events("[ [ add ] add ] mul"), |_| trace());
     assert_eq!(paths(listed), ["/mul"]);
