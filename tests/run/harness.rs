@@ -1,0 +1,135 @@
+//! Runs a program under the command, with a collector of its own.
+
+use std::ffi::{OsStr, OsString};
+use std::process::{Command, ExitStatus};
+
+use crate::support::{Collector, Span, Spans};
+
+const IS_PROGRAM: &str = "TENZR_TEST_IS_PROGRAM";
+
+/// `tenzr run`, with no setting from the environment.
+pub fn tenzr_run() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tenzr"));
+    for (name, _) in std::env::vars() {
+        if name.starts_with("OTEL_") || name.starts_with("TENZR_") || name.starts_with("TRACE") {
+            command.env_remove(name);
+        }
+    }
+    command.arg("run");
+    command
+}
+
+/// The calling test, to be run again under the command. There it does `program` and exits.
+pub fn program(program: impl FnOnce()) -> Run {
+    if std::env::var_os(IS_PROGRAM).is_some() {
+        program();
+        std::process::exit(0);
+    }
+    let collector = Collector::start();
+    let mut command = tenzr_run();
+    command
+        .env(IS_PROGRAM, "1")
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url())
+        .env("TENZR_GPU_TRACE_ALL", "true")
+        .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+        .env(
+            "VK_LAYER_ENABLES",
+            "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+        );
+    Run {
+        command,
+        collector,
+        launcher: Vec::new(),
+    }
+}
+
+pub struct Run {
+    command: Command,
+    collector: Collector,
+    launcher: Vec<OsString>,
+}
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    pub spans: Spans,
+}
+
+impl Run {
+    /// An empty value removes the variable.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        match value.as_ref().is_empty() {
+            true => self.command.env_remove(name),
+            false => self.command.env(name, value),
+        };
+        self
+    }
+
+    pub fn option(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.arg(name).arg(value);
+        self
+    }
+
+    /// Runs a shell script, in which `"$@"` is the program.
+    pub fn through_shell(mut self, script: &str) -> Self {
+        self.launcher = ["sh", "-c", script, "sh"].map(OsString::from).into();
+        self
+    }
+
+    pub fn outcome(mut self) -> Outcome {
+        let output = (self.command.arg("--").args(self.launcher))
+            .arg(std::env::current_exe().unwrap())
+            .arg(std::thread::current().name().unwrap())
+            .args(["--exact", "--nocapture", "--quiet"])
+            .output()
+            .unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let is_invalid = ["VUID-", "SYNC-HAZARD", "UNASSIGNED-"].map(|mark| stdout.contains(mark));
+        assert!(!is_invalid.contains(&true), "{stdout}");
+        Outcome {
+            status: output.status,
+            stdout,
+            stderr,
+            spans: self.collector.spans(),
+        }
+    }
+
+    /// The program must succeed.
+    pub fn succeed(self) -> Outcome {
+        let outcome = self.outcome();
+        assert!(outcome.status.success(), "{}", outcome.stderr);
+        outcome
+    }
+
+    /// The program must succeed, and tenzr must have had nothing to say.
+    pub fn spans(self) -> Spans {
+        let outcome = self.succeed();
+        assert!(!outcome.stderr.contains("tenzr:"), "{}", outcome.stderr);
+        outcome.spans
+    }
+}
+
+/// The GPU spans, in the order of their starts.
+pub fn gpu_spans(spans: &Spans) -> Vec<&Span> {
+    let mut found = Vec::from_iter(spans.0.iter().filter(|span| span.name.starts_with("gpu_")));
+    found.sort_by_key(|span| (span.start_time_unix_nano, !span.end_time_unix_nano));
+    found
+}
+
+pub fn gpu_names(spans: &Spans) -> Vec<&str> {
+    Vec::from_iter(gpu_spans(spans).iter().map(|span| span.name.as_str()))
+}
+
+pub fn is_inside(inner: &Span, outer: &Span) -> bool {
+    inner.is_child_of(outer)
+        && outer.start_time_unix_nano <= inner.start_time_unix_nano
+        && inner.end_time_unix_nano <= outer.end_time_unix_nano
+}
+
+/// As the command names the traces of the calling test.
+pub fn program_name() -> String {
+    let path = std::env::current_exe().unwrap();
+    path.file_name().unwrap().to_str().unwrap().into()
+}

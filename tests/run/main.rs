@@ -1,0 +1,14 @@
+//! `tenzr run`, on Mesa's software driver. The traced programs are these tests themselves.
+#![cfg(all(feature = "cli", feature = "wgpu-30", target_os = "linux"))]
+
+#[path = "../shifted_clock/mod.rs"]
+mod shifted_clock;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod commands;
+mod devices;
+mod harness;
+mod process;
+mod raw;
+mod service;

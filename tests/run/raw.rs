@@ -1,0 +1,301 @@
+//! A small Vulkan program's means, with no engine in between.
+//!
+//! Each test keeps Vulkan's rules, and the validation layer holds it and tenzr's layer to them.
+#![allow(clippy::undocumented_unsafe_blocks, reason = "see above")]
+
+use std::ffi::CStr;
+
+use ash::vk::{self, CommandBufferUsageFlags as Usage};
+use tenzr::wgpu_30::wgpu::naga;
+
+const SHADER: &str = "
+@group(0) @binding(0) var<storage, read_write> total: atomic<u32>;
+@compute @workgroup_size(1) fn count() { atomicAdd(&total, 1u); }
+@compute @workgroup_size(1) fn main() { atomicAdd(&total, 1u); }";
+
+pub struct Gpu {
+    _entry: ash::Entry,
+    instance: ash::Instance,
+    pub device: ash::Device,
+    pub debug: ash::ext::debug_utils::Device,
+    pub queues: Vec<vk::Queue>,
+    pool: vk::CommandPool,
+    module: vk::ShaderModule,
+    set_layout: vk::DescriptorSetLayout,
+    layout: vk::PipelineLayout,
+    sets: vk::DescriptorPool,
+    set: vk::DescriptorSet,
+    buffer: vk::Buffer,
+    memory: vk::DeviceMemory,
+    total: *const u32,
+    /// Its entry point is `count`. Each workgroup adds one to the total.
+    pub count: vk::Pipeline,
+}
+
+fn spirv() -> Vec<u32> {
+    use naga::valid::{Capabilities, ValidationFlags, Validator};
+    let module = naga::front::wgsl::parse_str(SHADER).unwrap();
+    let info = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module);
+    naga::back::spv::write_vec(&module, &info.unwrap(), &Default::default(), None).unwrap()
+}
+
+impl Gpu {
+    /// The software device, with all the queues of its first family.
+    pub fn open() -> Self {
+        unsafe {
+            let entry = ash::Entry::load().unwrap();
+            let layers = entry.enumerate_instance_layer_properties().unwrap();
+            let validation = Ok(c"VK_LAYER_KHRONOS_validation");
+            assert!(
+                (layers.iter())
+                    .any(|layer| layer.layer_name_as_c_str().map_err(drop) == validation),
+                "no validation layer; scripts/test installs it"
+            );
+            let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3);
+            let extensions = [ash::ext::debug_utils::NAME.as_ptr()];
+            let info = vk::InstanceCreateInfo::default()
+                .application_info(&application)
+                .enabled_extension_names(&extensions);
+            let instance = entry.create_instance(&info, None).unwrap();
+            let physical = (instance.enumerate_physical_devices().unwrap().into_iter())
+                .find(|&physical| {
+                    let properties = instance.get_physical_device_properties(physical);
+                    properties.device_type == vk::PhysicalDeviceType::CPU
+                })
+                .expect("no software device; scripts/test installs Mesa's");
+            let queues =
+                instance.get_physical_device_queue_family_properties(physical)[0].queue_count;
+            let priorities = vec![1.0; queues as usize];
+            let requests = [vk::DeviceQueueCreateInfo::default().queue_priorities(&priorities)];
+            let mut features = (
+                vk::PhysicalDeviceVulkan11Features::default().multiview(true),
+                vk::PhysicalDeviceVulkan12Features::default().timeline_semaphore(true),
+                vk::PhysicalDeviceVulkan13Features::default()
+                    .dynamic_rendering(true)
+                    .synchronization2(true),
+            );
+            let info = vk::DeviceCreateInfo::default()
+                .queue_create_infos(&requests)
+                .push_next(&mut features.0)
+                .push_next(&mut features.1)
+                .push_next(&mut features.2);
+            let device = instance.create_device(physical, &info, None).unwrap();
+
+            let info = vk::BufferCreateInfo::default()
+                .size(4)
+                .usage(vk::BufferUsageFlags::STORAGE_BUFFER);
+            let buffer = device.create_buffer(&info, None).unwrap();
+            let size = device.get_buffer_memory_requirements(buffer).size;
+            let info = vk::MemoryAllocateInfo::default().allocation_size(size);
+            let memory = device.allocate_memory(&info, None).unwrap();
+            device.bind_buffer_memory(buffer, memory, 0).unwrap();
+            let total = device.map_memory(memory, 0, 4, Default::default());
+            let total = total.unwrap().cast::<u32>();
+            total.write(0);
+
+            let storage = vk::DescriptorType::STORAGE_BUFFER;
+            let bindings = [vk::DescriptorSetLayoutBinding::default()
+                .descriptor_type(storage)
+                .descriptor_count(1)
+                .stage_flags(vk::ShaderStageFlags::COMPUTE)];
+            let info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
+            let set_layouts = [device.create_descriptor_set_layout(&info, None).unwrap()];
+            let sizes = [vk::DescriptorPoolSize::default()
+                .ty(storage)
+                .descriptor_count(1)];
+            let info = vk::DescriptorPoolCreateInfo::default()
+                .max_sets(1)
+                .pool_sizes(&sizes);
+            let sets = device.create_descriptor_pool(&info, None).unwrap();
+            let info = vk::DescriptorSetAllocateInfo::default()
+                .descriptor_pool(sets)
+                .set_layouts(&set_layouts);
+            let set = device.allocate_descriptor_sets(&info).unwrap()[0];
+            let buffers = [vk::DescriptorBufferInfo::default().buffer(buffer).range(4)];
+            let write = vk::WriteDescriptorSet::default()
+                .dst_set(set)
+                .descriptor_type(storage)
+                .buffer_info(&buffers);
+            device.update_descriptor_sets(&[write], &[]);
+
+            let code = spirv();
+            let module = vk::ShaderModuleCreateInfo::default().code(&code);
+            let layout = vk::PipelineLayoutCreateInfo::default().set_layouts(&set_layouts);
+            let mut gpu = Self {
+                debug: ash::ext::debug_utils::Device::new(&instance, &device),
+                queues: Vec::from_iter((0..queues).map(|index| device.get_device_queue(0, index))),
+                pool: device
+                    .create_command_pool(&Default::default(), None)
+                    .unwrap(),
+                module: device.create_shader_module(&module, None).unwrap(),
+                set_layout: set_layouts[0],
+                layout: device.create_pipeline_layout(&layout, None).unwrap(),
+                count: vk::Pipeline::null(),
+                _entry: entry,
+                instance,
+                device,
+                sets,
+                set,
+                buffer,
+                memory,
+                total,
+            };
+            gpu.count = gpu.pipeline(c"count");
+            gpu
+        }
+    }
+
+    pub fn pipeline(&self, entry_point: &CStr) -> vk::Pipeline {
+        let stage = vk::PipelineShaderStageCreateInfo::default()
+            .stage(vk::ShaderStageFlags::COMPUTE)
+            .module(self.module)
+            .name(entry_point);
+        let info = vk::ComputePipelineCreateInfo::default()
+            .stage(stage)
+            .layout(self.layout);
+        let cache = vk::PipelineCache::null();
+        unsafe { self.device.create_compute_pipelines(cache, &[info], None) }.unwrap()[0]
+    }
+
+    pub fn record(&self, usage: Usage, fill: impl FnOnce(vk::CommandBuffer)) -> vk::CommandBuffer {
+        self.record_at(vk::CommandBufferLevel::PRIMARY, usage, fill)
+    }
+
+    pub fn record_at(
+        &self,
+        level: vk::CommandBufferLevel,
+        usage: Usage,
+        fill: impl FnOnce(vk::CommandBuffer),
+    ) -> vk::CommandBuffer {
+        let info = vk::CommandBufferAllocateInfo::default()
+            .command_pool(self.pool)
+            .level(level)
+            .command_buffer_count(1);
+        let inheritance = vk::CommandBufferInheritanceInfo::default();
+        let begin = vk::CommandBufferBeginInfo::default()
+            .flags(usage)
+            .inheritance_info(&inheritance);
+        unsafe {
+            let commands = self.device.allocate_command_buffers(&info).unwrap()[0];
+            self.device.begin_command_buffer(commands, &begin).unwrap();
+            fill(commands);
+            self.device.end_command_buffer(commands).unwrap();
+            commands
+        }
+    }
+
+    pub fn dispatch(&self, commands: vk::CommandBuffer, pipeline: vk::Pipeline, workgroups: u32) {
+        let (device, compute) = (&self.device, vk::PipelineBindPoint::COMPUTE);
+        let stage = vk::PipelineStageFlags::COMPUTE_SHADER;
+        let barrier = vk::MemoryBarrier::default()
+            .src_access_mask(vk::AccessFlags::SHADER_WRITE)
+            .dst_access_mask(vk::AccessFlags::SHADER_READ | vk::AccessFlags::SHADER_WRITE);
+        unsafe {
+            device.cmd_pipeline_barrier(
+                commands,
+                stage,
+                stage,
+                Default::default(),
+                &[barrier],
+                &[],
+                &[],
+            );
+            device.cmd_bind_pipeline(commands, compute, pipeline);
+            device.cmd_bind_descriptor_sets(commands, compute, self.layout, 0, &[self.set], &[]);
+            device.cmd_dispatch(commands, workgroups, 1, 1);
+        }
+    }
+
+    /// A command buffer with one dispatch of `count`.
+    pub fn counting(&self, usage: Usage, workgroups: u32) -> vk::CommandBuffer {
+        self.record(usage, |commands| {
+            self.dispatch(commands, self.count, workgroups)
+        })
+    }
+
+    pub fn begin_label(&self, commands: vk::CommandBuffer, name: &CStr) {
+        let label = vk::DebugUtilsLabelEXT::default().label_name(name);
+        unsafe { self.debug.cmd_begin_debug_utils_label(commands, &label) };
+    }
+
+    pub fn end_label(&self, commands: vk::CommandBuffer) {
+        unsafe { self.debug.cmd_end_debug_utils_label(commands) };
+    }
+
+    /// A dynamic render pass with no attachment.
+    pub fn render(&self, commands: vk::CommandBuffer, flags: vk::RenderingFlags, view_mask: u32) {
+        let info = vk::RenderingInfo::default()
+            .flags(flags)
+            .render_area(vk::Extent2D::default().width(8).height(8).into())
+            .layer_count(1)
+            .view_mask(view_mask);
+        unsafe {
+            self.device.cmd_begin_rendering(commands, &info);
+            self.device.cmd_end_rendering(commands);
+        }
+    }
+
+    pub fn submit(&self, queue: usize, buffers: &[vk::CommandBuffer]) {
+        let (queue, info) = (
+            self.queues[queue],
+            vk::SubmitInfo::default().command_buffers(buffers),
+        );
+        unsafe { self.device.queue_submit(queue, &[info], vk::Fence::null()) }.unwrap();
+    }
+
+    /// Submits by `vkQueueSubmit2`, to run once the returned semaphore has reached 1.
+    pub fn submit_held(&self, commands: vk::CommandBuffer) -> vk::Semaphore {
+        let mut timeline =
+            vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let info = vk::SemaphoreCreateInfo::default().push_next(&mut timeline);
+        let semaphore = unsafe { self.device.create_semaphore(&info, None) }.unwrap();
+        let waits = [vk::SemaphoreSubmitInfo::default()
+            .semaphore(semaphore)
+            .value(1)
+            .stage_mask(vk::PipelineStageFlags2::ALL_COMMANDS)];
+        let buffers = [vk::CommandBufferSubmitInfo::default().command_buffer(commands)];
+        let info = vk::SubmitInfo2::default()
+            .wait_semaphore_infos(&waits)
+            .command_buffer_infos(&buffers);
+        unsafe { (self.device).queue_submit2(self.queues[0], &[info], vk::Fence::null()) }.unwrap();
+        semaphore
+    }
+
+    pub fn release(&self, semaphore: vk::Semaphore) {
+        let info = vk::SemaphoreSignalInfo::default()
+            .semaphore(semaphore)
+            .value(1);
+        unsafe { self.device.signal_semaphore(&info) }.unwrap();
+    }
+
+    pub fn free(&self, commands: vk::CommandBuffer) {
+        unsafe { self.device.free_command_buffers(self.pool, &[commands]) };
+    }
+
+    pub fn wait(&self) -> ash::prelude::VkResult<()> {
+        unsafe { self.device.device_wait_idle() }
+    }
+
+    /// Waits, and returns how many workgroups have run.
+    pub fn total(&self) -> u32 {
+        self.wait().unwrap();
+        unsafe { self.total.read_volatile() }
+    }
+
+    /// Validation reports any object of the layer's that is left.
+    pub fn destroy(self) {
+        let device = &self.device;
+        unsafe {
+            device.destroy_command_pool(self.pool, None);
+            device.destroy_pipeline(self.count, None);
+            device.destroy_pipeline_layout(self.layout, None);
+            device.destroy_descriptor_pool(self.sets, None);
+            device.destroy_descriptor_set_layout(self.set_layout, None);
+            device.destroy_shader_module(self.module, None);
+            device.destroy_buffer(self.buffer, None);
+            device.free_memory(self.memory, None);
+            device.destroy_device(None);
+            self.instance.destroy_instance(None);
+        }
+    }
+}
