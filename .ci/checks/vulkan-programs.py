@@ -1,0 +1,133 @@
+#!/usr/bin/env python3
+"""`tenzr run` traces llama.cpp's llama-bench, a wgpu-py script and vkcube into Jaeger."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from support import wheel
+from support.jaeger import Jaeger, Span
+from support.process import CACHE, environment, passed, run
+from support.project import PROGRAMS
+
+LLAMA = CACHE / "llama.cpp"
+# This build has the Vulkan back end, and brings a newer loader than Debian's.
+LLAMA_BUILD = "llama.cpp=*=cpu_mkl*"
+LLAMA_KERNELS = ("mul_mat_vec", "rms_norm", "rope", "soft_max", "swiglu")
+FRAMES = 30
+SET_UP = """
+    source scripts/lib/common.sh
+    build_programs
+    {
+        need_adapter
+        need_validation_layer
+        { has vkcube && has xvfb-run && has xauth; } || apt_install vulkan-tools xvfb xauth
+    } >&2
+    echo "$tenzr"
+"""
+
+
+def install_llama() -> None:
+    if not (LLAMA / "bin/llama-bench").exists():
+        conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+        assert conda, "llama.cpp comes from conda-forge, which needs micromamba, mamba or conda"
+        channel = ("--override-channels", "-c", "conda-forge")
+        run(conda, "create", "-q", "-y", "-p", LLAMA, *channel, LLAMA_BUILD)
+
+
+class Tracer:
+    def __init__(self, tenzr: str, jaeger: Jaeger) -> None:
+        self.tenzr, self.jaeger = tenzr, jaeger
+
+    def run(self, service: str, *command: str | Path, **settings: str) -> str:
+        """Returns the output. tenzr must be silent, and validation must find nothing new."""
+        settings |= {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+        settings.setdefault("XDG_RUNTIME_DIR", os.environ.get("XDG_RUNTIME_DIR", str(CACHE)))
+        bare = output(command, environment(**settings))
+        env = self.jaeger.environment(service) | settings | {"TENZR_GPU_TRACE_ALL": "true"}
+        traced = output((self.tenzr, "run", "--", *command), env)
+        assert "tenzr:" not in traced, traced
+        assert findings(traced) <= findings(bare), traced
+        return traced
+
+    def spans(self, service: str, least: int) -> list[Span]:
+        return [span for trace in self.jaeger.traces(service, least, raw=True) for span in trace]
+
+
+def output(command: tuple[str | Path, ...], env: dict[str, str]) -> str:
+    done = subprocess.run(
+        command, env=env, text=True, check=False, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    assert done.returncode == 0, f"{command} exited with {done.returncode}:\n{done.stdout}"
+    return done.stdout
+
+
+def findings(text: str) -> set[str]:
+    return set(re.findall(r"(?:VUID|UNASSIGNED)-[\w-]+", text))
+
+
+def assert_inside(inner: Span, outer: Span) -> None:
+    # Jaeger cuts a start and a duration to whole microseconds.
+    assert outer.start_us <= inner.start_us <= inner.end_us <= outer.end_us + 1, (inner, outer)
+
+
+def llama_bench(tracer: Tracer, python: Path, folder: Path) -> None:
+    model = folder / "tiny.gguf"
+    run(python, PROGRAMS / "tiny_llama.py", model)
+    bench = (LLAMA / "bin/llama-bench", "-m", model, "-p", "16", "-n", "8", "-r", "1", "-t", "1")
+    assert "tg8" in tracer.run("llama", *bench, GGML_VK_VISIBLE_DEVICES="0")
+    spans = tracer.spans("llama", 200)
+    assert {span.name for span in spans if span.parent is None} == {"llama-bench"}
+    kernels = Counter(span.name for span in spans if "gpu.dispatch_count" in span.tags)
+    for name in LLAMA_KERNELS:
+        assert any(kernel.startswith(f"gpu_kernel: {name}") for kernel in kernels), kernels
+    assert not any("main#" in kernel for kernel in kernels), kernels
+    passed(f"llama-bench: Jaeger has {kernels.total()} runs of {len(kernels)} named kernels")
+
+
+def wgpu_py(tracer: Tracer, python: Path) -> None:
+    script = (python, PROGRAMS / "wgpu_requests.py")
+    assert "24" in tracer.run("wgpu-py", *script, WGPU_BACKEND_TYPE="Vulkan").split()
+    spans = {span.id: span for span in tracer.spans("wgpu-py", 18)}
+    kernels = [span for span in spans.values() if span.name == "gpu_kernel: count"]
+    assert len(kernels) == 12, spans
+    for kernel in kernels:
+        request = spans[kernel.parent or ""]
+        assert request.name == f"request {kernel.tags['gpu.workgroup_count']}", kernel
+        assert_inside(kernel, request)
+    passed("wgpu-py: 12 kernels of 3 asyncio tasks are each inside their task's range")
+
+
+def vkcube(tracer: Tracer) -> None:
+    # The check must be able to fail: validation sees what passes through tenzr's layer.
+    faulty = ("xvfb-run", "-a", "vkcube", "--c", "1", "--force_errors")
+    assert findings(tracer.run("faulty", *faulty))
+    tracer.run("vkcube", "xvfb-run", "-a", "vkcube", "--c", str(FRAMES))
+    spans = {span.id: span for span in tracer.spans("vkcube", 2 * FRAMES)}
+    passes = [span for span in spans.values() if span.name == "gpu_kernel: render_pass"]
+    assert len({span.trace_id for span in passes}) == len(passes) == FRAMES, spans
+    for span in passes:
+        assert spans[span.parent or ""].name == "vkcube"
+        assert_inside(span, spans[span.parent or ""])
+    passed(f"vkcube: each of {FRAMES} frames is a trace with its render pass")
+
+
+def main() -> None:
+    tenzr = run("bash", "-euc", SET_UP).strip()
+    install_llama()
+    tools = wheel.tools("vulkan-programs", "wgpu==0.33.0", "gguf==0.19.0")
+    with Jaeger.start() as jaeger, tempfile.TemporaryDirectory() as folder:
+        tracer, python = Tracer(tenzr, jaeger), wheel.install(tools, Path(folder))
+        llama_bench(tracer, python, Path(folder))
+        wgpu_py(tracer, python)
+        vkcube(tracer)
+
+
+if __name__ == "__main__":
+    main()
