@@ -89,6 +89,7 @@ fn start(builder: Builder, guarded: bool) -> Result<Started> {
                 .map(|make| (make(&plan.resource), in_turn)),
         );
     }
+    let exports = !transports.is_empty();
     let handle = Handle::start(plan.settings, diagnostics.clone(), |context| {
         let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
         for (transport, policy) in transports {
@@ -122,5 +123,5 @@ fn start(builder: Builder, guarded: bool) -> Result<Started> {
         gpu_only: plan.gpu_only,
         span_ext: plan.span_ext,
     };
-    Ok(options.start(handle))
+    Ok(options.start(handle).exporting(exports))
 }

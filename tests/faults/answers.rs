@@ -16,7 +16,7 @@ fn for_each_export(answer: fn(usize) -> Answer, check: impl Fn(Stats, &Collector
                 .builder()
                 .otlp_protocol(protocol)
                 .variable("OTEL_EXPORTER_OTLP_COMPRESSION", compression)
-                .variable("OTEL_BSP_SCHEDULE_DELAY", "1h");
+                .variable("OTEL_BSP_SCHEDULE_DELAY", "3600000");
             check(export(builder, 10).stats(), &collector);
         }
     }
@@ -74,7 +74,7 @@ fn a_whole_http_success_is_judged_by_what_its_body_holds() {
         collector.answer(move |_| Answer::Proxy(200, body));
         let builder = collector
             .builder()
-            .variable("OTEL_BSP_SCHEDULE_DELAY", "1h");
+            .variable("OTEL_BSP_SCHEDULE_DELAY", "3600000");
         assert_eq!(
             export(builder, 3).stats().delivered(),
             delivered,

@@ -1,6 +1,6 @@
 //! The ways to reach a collector, and settings that must not get in the way.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 
@@ -120,6 +120,41 @@ fn a_user_and_a_password_in_the_url_become_a_header() {
             collector.requests()[0].header("authorization"),
             "Basic bWU6cEBzcw=="
         );
+    }
+}
+
+#[test]
+fn a_port_of_another_protocol_is_pointed_out() {
+    let (settings_frame, refusal) = (b"\0\0\0\x04\0\0\0\0\0", b"HTTP/1.1 400 Bad Request\r\n\r\n");
+    for (scheme, protocol, answer, advice) in [
+        (
+            "http",
+            "http/protobuf",
+            &settings_frame[..],
+            "may be for gRPC",
+        ),
+        #[cfg(feature = "grpc")]
+        ("http", "grpc", refusal, "is not for gRPC"),
+        #[cfg(any(feature = "tls", feature = "tls-ring"))]
+        (
+            "https",
+            "http/protobuf",
+            refusal,
+            "begin its address with http://",
+        ),
+    ] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("{scheme}://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut client in listener.incoming().flatten() {
+                // Past HTTP/2's preface and settings, so that the request is under way.
+                let _ = client.read_exact(&mut [0; 100]);
+                let _ = client.write_all(answer);
+                let _ = std::io::copy(&mut client, &mut std::io::sink());
+            }
+        });
+        let lines = run(ONE_SPAN, &[(ENDPOINT, &url), (PROTOCOL, protocol)]);
+        assert!(lines.last().unwrap().contains(advice), "{lines:?}");
     }
 }
 

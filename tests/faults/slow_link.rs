@@ -18,7 +18,7 @@ fn requests_shrink_until_they_cross_and_all_spans_arrive() {
             .builder()
             .otlp_endpoint(link.url())
             .otlp_timeout(Duration::from_secs(2))
-            .variable("OTEL_BSP_SCHEDULE_DELAY", "1h")
+            .variable("OTEL_BSP_SCHEDULE_DELAY", "3600000")
             .variable("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
         let stats = export(builder, 10_000).stats();
         assert_eq!((stats.delivered(), stats.lost()), (10_000, 0), "{protocol}");

@@ -162,10 +162,7 @@ fn an_unsampled_trace_formats_nothing_and_still_propagates() {
         root.record("counted", tracing::field::debug(&counted));
         info!(?counted, "{counted}");
         let header = Span::current().traceparent().unwrap();
-        assert!(
-            header.contains(&root.trace_id().unwrap().to_string())
-                && (header.ends_with("-00") || header.ends_with("-02"))
-        );
+        assert!(header.contains(&root.trace_id().unwrap().to_string()) && header.ends_with("-02"));
     });
     assert_eq!((calls.into_inner(), spans.len()), (0, 0));
 }

@@ -1,6 +1,8 @@
 //! Uses rustls with ring, leaving it to choose its provider, and exports to its own TLS server.
 //! The argument is a path at which to keep the server's certificate.
 
+#![allow(deprecated, reason = "rustls discourages ring")]
+
 use std::error::Error;
 use std::io::Read;
 use std::net::TcpListener;

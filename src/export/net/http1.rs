@@ -89,7 +89,16 @@ async fn exchange(
     sender: &mut SendRequest<Full<Body>>,
     request: Request<Full<Body>>,
 ) -> Result<Response, BoxError> {
-    let (head, mut incoming) = sender.send_request(request).await?.into_parts();
+    let (head, mut incoming) = match sender.send_request(request).await {
+        Ok(response) => response.into_parts(),
+        Err(error) if error.is_parse() => {
+            return Err(format!(
+                "the answer is not HTTP/1.1, so the port may be for gRPC: {error}"
+            )
+            .into());
+        }
+        Err(error) => return Err(error.into()),
+    };
     let mut body = Vec::new();
     let end = loop {
         match incoming.frame().await {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, Request};
-use http2::RecvStream;
 use http2::client::{Builder, SendRequest};
+use http2::{Reason, RecvStream};
 use tokio::sync::Mutex;
 
 use super::connect::{Connector, Driver};
@@ -87,11 +87,19 @@ impl Pool {
         let (response, mut outgoing) = sender.send_request(request, false)?;
         // The whole body is queued, without a copy, and goes out as the server makes room for it.
         outgoing.send_data(body, true)?;
-        let (head, mut incoming) = response.await?.into_parts();
+        let (head, mut incoming) = response.await.map_err(explained)?.into_parts();
         let mut body = Vec::new();
         let end = read(&mut incoming, &mut body).await;
         let end = end.unwrap_or_else(|error| End::Cut(error_chain(&error)));
         Ok(Response { head, body, end })
+    }
+}
+
+fn explained(error: http2::Error) -> BoxError {
+    // The letters `HTT` of an HTTP/1.1 answer read as the length of an oversized frame.
+    match error.is_library() && error.reason() == Some(Reason::FRAME_SIZE_ERROR) {
+        true => "the answer is not HTTP/2, so the port is not for gRPC".into(),
+        false => error.into(),
     }
 }
 

@@ -1,5 +1,10 @@
 //! Certificates, checked at set-up so that a bad one is an error there and not at the first export.
 
+#![allow(
+    deprecated,
+    reason = "rustls discourages ring, which the program has chosen"
+)]
+
 use std::sync::Arc;
 
 use tokio_rustls::TlsConnector;

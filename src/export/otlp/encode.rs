@@ -134,12 +134,6 @@ impl Encoder {
         wire::put_message(out, Self::SPAN, |out| self.write(span, out));
     }
 
-    #[cfg(test)]
-    #[allow(dead_code)]
-    pub fn append(&mut self, span: &SpanView<'_>, _: i64, out: &mut Vec<u8>) {
-        self.encode(span, out);
-    }
-
     #[inline]
     fn write(&mut self, view: &SpanView<'_>, out: &mut Vec<u8>) {
         let head = view.head;
