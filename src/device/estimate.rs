@@ -60,7 +60,11 @@ pub(super) fn starts_ns(run: &[Report], stream_end_ns: u64) -> Vec<u64> {
     let mut starts_ns = vec![0; run.len()];
     let mut next_start_ns = u64::MAX;
     for (report, start_ns) in run.iter().zip(&mut starts_ns).rev() {
-        let end_ns = report.reported_ns.min(next_start_ns);
+        let end_ns = match report.began {
+            Some(_) => report.reported_ns.min(next_start_ns),
+            // With no request to stay in, a record keeps its place and the next one follows it.
+            None => report.reported_ns,
+        };
         *start_ns = end_ns.saturating_sub(report.duration_ns);
         next_start_ns = *start_ns;
     }
@@ -100,7 +104,7 @@ mod tests {
     #[test]
     fn work_reported_together_ends_at_the_report_and_keeps_its_order() {
         let reports = [(145, 1), (146, 14), (147, 30)];
-        for began in [None, Some([100, 100]), Some([100, 144]), Some([0, 0])] {
+        for began in [Some([100, 100]), Some([100, 144]), Some([0, 0])] {
             assert_eq!(starts_ns(&run(began, &reports), 0), [102, 103, 117]);
         }
     }

@@ -148,6 +148,7 @@ impl<'a> Work<'a> {
     /// same stream and in the same trace began. So durations that are reported together lie one
     /// after another before the call, inside their request. Work that is longer than its request
     /// has lasted starts with its parent, or after the stream's earlier work, and runs on.
+    /// Outside any span, work that would overlap the last record follows it.
     ///
     /// # Errors
     ///

@@ -70,7 +70,7 @@ impl RangeId {
 /// It may overlap others, and it does not become the current range. To put work under it, use
 /// [`Parent::of`](super::Parent::of).
 ///
-/// Beyond 65,536 open ranges, the oldest are ended and marked `tenzr.unfinished`.
+/// Beyond about 65,536 open ranges, the oldest are ended and marked `tenzr.unfinished`.
 #[must_use = "the id is needed to stop the range"]
 pub fn range_start(name: &str) -> RangeId {
     start_under(name, |handle| handle.spans().current_parent())
