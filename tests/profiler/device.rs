@@ -226,17 +226,93 @@ fn work_in_an_unsampled_trace_is_counted_but_not_recorded() {
 }
 
 #[test]
-fn an_impossible_time_is_an_error_and_leaves_no_record() {
+fn durations_reported_after_a_wait_lie_in_order_inside_their_request() {
+    let record = || {
+        for name in ["a", "b", "c"] {
+            Work::kernel(name).record(us(15_000)).unwrap();
+        }
+    };
+    let wait = || std::thread::sleep(us(45_000));
+    let in_a_span = || tracing::info_span!("request").in_scope(|| (wait(), record()).1);
+    let in_a_younger_range = || {
+        let _request = marker::range("request");
+        wait();
+        let _report = marker::range("report");
+        record();
+    };
+    let under_a_parent = || {
+        let request = marker::range_start("request");
+        wait();
+        marker::Parent::of(request).unwrap().in_scope(record);
+        marker::range_stop(request);
+    };
+    for program in [
+        &in_a_span as &dyn Fn(),
+        &in_a_younger_range,
+        &under_a_parent,
+    ] {
+        let spans = traced(program);
+        let request = spans.one("request");
+        let mut free_ns = request.start_time_unix_nano;
+        for name in ["a", "b", "c"] {
+            let kernel = spans.one(&format!("gpu_kernel: {name}"));
+            assert!(kernel.start_time_unix_nano >= free_ns, "{name}");
+            assert_eq!(kernel.duration_ns(), 15_000_000);
+            free_ns = kernel.end_time_unix_nano;
+        }
+        assert!(free_ns <= request.end_time_unix_nano);
+    }
+}
+
+#[test]
+fn an_overlong_record_does_not_push_the_next_request_s_work_out_of_it() {
     let spans = traced(|| {
-        let (kernel, years) = (Work::kernel("wrapped"), Duration::from_secs(100_000_000));
-        assert_fails(
-            kernel.record(Duration::MAX),
-            ErrorKind::InvalidInput,
-            "\"wrapped\": it lasts",
-        );
-        let late = kernel.record_at(Instant::now() + years, us(1));
-        assert_fails(late, ErrorKind::InvalidInput, "it starts");
-        assert_eq!(device::totals(Kind::Kernel).count, 0);
+        let hour = Duration::from_secs(3600);
+        tracing::info_span!("first").in_scope(|| Work::kernel("long").record(hour).unwrap());
+        let _second = marker::range("second");
+        std::thread::sleep(us(2_000));
+        Work::kernel("short").record(us(1_000)).unwrap();
     });
-    assert!(spans.is_empty());
+    let (second, short) = (spans.one("second"), spans.one("gpu_kernel: short"));
+    assert!(short.start_time_unix_nano >= second.start_time_unix_nano);
+    assert!(short.end_time_unix_nano <= second.end_time_unix_nano);
+}
+
+#[test]
+fn a_record_arrives_without_a_flush_and_stays_out_of_a_later_capture() {
+    run(offline(), || {
+        Work::kernel("alone").record(us(1)).unwrap();
+        let (handle, started) = (tenzr::Handle::current().unwrap(), Instant::now());
+        while handle.stats().delivered() == 0 {
+            assert!(started.elapsed() < Duration::from_secs(60));
+            std::thread::sleep(us(10_000));
+        }
+        Work::kernel("before").record(us(1)).unwrap();
+        profiler::start().unwrap();
+        assert_eq!(profiler::analyze_trace().unwrap().total_events, 0);
+    });
+}
+
+#[test]
+fn an_impossible_time_is_refused_counted_and_reported() {
+    let collector = Collector::start();
+    let said = run(collector.builder(), || {
+        let (kernel, now) = (Work::kernel("wrapped"), Instant::now());
+        let (long, years) = (Duration::from_secs(2_000), Duration::from_secs(100_000_000));
+        for (refused, cause) in [
+            (
+                kernel.record_at(now + long, us(1)),
+                "\"wrapped\": it starts",
+            ),
+            (kernel.record_at(now, long), "it ends"),
+            (kernel.record_at(now + years, us(1)), "it starts"),
+            (kernel.record(Duration::MAX), "it lasts"),
+        ] {
+            assert_fails(refused, ErrorKind::InvalidInput, cause);
+        }
+        let totals = device::totals(Kind::Kernel);
+        assert_eq!((totals.count, totals.refused), (0, 4));
+    });
+    assert!(collector.spans().is_empty());
+    assert!(said[0].contains("in the future"), "{said:?}");
 }

@@ -256,3 +256,58 @@ fn marks_are_not_held_to_the_limit_on_a_spans_events() {
         assert_eq!((summary.total_events, summary.host_spans.len()), (1000, 0));
     });
 }
+
+#[test]
+fn a_started_range_takes_attributes_until_it_stops() {
+    let spans = traced(|| {
+        let upload = marker::range_start("upload");
+        upload.set_attribute("bytes", 4096);
+        marker::range_stop(upload);
+        upload.set_attribute("bytes", "too late");
+    });
+    assert_eq!(spans.one("upload").get("bytes"), 4096);
+}
+
+#[test]
+fn ranges_that_are_never_stopped_do_not_pile_up() {
+    let said = run(offline(), || {
+        let ids = Vec::from_iter((0..100_000).map(|_| marker::range_start("leaked")));
+        let still_open = ids.iter().filter(|id| marker::range_stop(**id)).count();
+        assert!((60_000..75_000).contains(&still_open), "{still_open}");
+    });
+    assert!(!said.is_empty());
+}
+
+#[test]
+fn pushes_that_are_never_popped_are_only_counted_beyond_a_depth() {
+    let said = run(offline(), || {
+        (0..70_000).for_each(|level| assert_eq!(marker::range_push("leaked"), level));
+        drop(marker::range("guarded"));
+        (0..70_000)
+            .rev()
+            .for_each(|level| assert_eq!(marker::range_pop(), Some(level)));
+        assert_eq!(tenzr::Handle::current().unwrap().stats().made(), 65_536);
+    });
+    assert!(
+        said[0].contains("each range_push needs a range_pop"),
+        "{said:?}"
+    );
+}
+
+#[test]
+fn an_error_keeps_its_auto_traits_and_has_the_systems_error_as_its_source() {
+    use std::panic::{RefUnwindSafe, UnwindSafe};
+    fn copy<T: Clone + Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>(value: &T) -> T {
+        value.clone()
+    }
+    run(offline(), || {
+        let folder = tempfile::tempdir().unwrap();
+        profiler::start().unwrap();
+        let error = profiler::export_chrome_trace(folder.path().join("absent/run.json"));
+        let error = copy(&error.unwrap_err());
+        let source = std::error::Error::source(&error).unwrap();
+        let source: &std::io::Error = source.downcast_ref().unwrap();
+        assert_eq!(source.kind(), std::io::ErrorKind::NotFound);
+        assert!(source.raw_os_error().is_some());
+    });
+}
