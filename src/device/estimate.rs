@@ -69,17 +69,22 @@ pub(super) fn starts_ns(run: &[Report], stream_end_ns: u64) -> Vec<u64> {
         next_start_ns = *start_ns;
     }
 
-    let stays_inside = run.iter().all(|report| report.earliest_ns().is_some());
-    let mut free_ns = stream_end_ns;
-    for (report, start_ns) in run.iter().zip(&mut starts_ns) {
-        let earliest_ns = match stays_inside {
-            // If their sum is too long for the request, they ran side by side.
-            true => report.earliest_ns().unwrap_or(0),
-            // There is no request that could hold them, so their durations at least add up.
-            false => free_ns.max(report.began.map_or(0, |began| began.parent_ns)),
-        };
-        *start_ns = earliest_ns.max(*start_ns);
-        free_ns = start_ns.saturating_add(report.duration_ns);
+    if run.iter().all(|report| report.earliest_ns().is_some()) {
+        // If their sum is too long for the request, they ran side by side. A record whose
+        // successor began before the parent did so too.
+        let mut earliest_ns = u64::MAX;
+        for (report, start_ns) in run.iter().zip(&mut starts_ns).rev() {
+            earliest_ns = earliest_ns.min(report.earliest_ns().unwrap_or(0));
+            *start_ns = earliest_ns.max(*start_ns);
+        }
+    } else {
+        // There is no request that could hold them, so their durations at least add up.
+        let mut free_ns = stream_end_ns;
+        for (report, start_ns) in run.iter().zip(&mut starts_ns) {
+            let parent_ns = report.began.map_or(0, |began| began.parent_ns);
+            *start_ns = free_ns.max(parent_ns).max(*start_ns);
+            free_ns = start_ns.saturating_add(report.duration_ns);
+        }
     }
     starts_ns
 }
