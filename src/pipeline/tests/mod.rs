@@ -30,6 +30,6 @@ use super::{accounts, command, spares, stats};
 /// `LOOM_MAX_PREEMPTIONS` makes the search deeper than this default.
 fn model(run: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(2);
+    builder.preemption_bound.get_or_insert(3);
     builder.check(run);
 }
