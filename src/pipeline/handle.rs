@@ -181,7 +181,6 @@ impl Handle {
     }
 
     /// Has the worker fetch from `holder` at each tick, and before each flush.
-    #[allow(dead_code)]
     pub(crate) fn add_holder(&self, holder: Weak<dyn Holder>) {
         if !self.is_orphaned() {
             let _ = self.0.queue.send(Command::AddHolder(holder));
@@ -190,7 +189,6 @@ impl Handle {
 
     /// Asks for a tick, after a [`Holder`] has stored a record. With false the worker may never come,
     /// and the holder has to emit the record itself.
-    #[allow(dead_code)]
     pub(crate) fn request_tick(&self) -> bool {
         if self.is_orphaned() {
             return false;

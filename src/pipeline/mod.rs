@@ -54,10 +54,8 @@ pub(crate) use accounts::{Account, Budget};
 pub(crate) use command::SinkId;
 pub(crate) use diagnostics::{Diagnostics, Reporter};
 pub use handle::Handle;
-#[allow(unused_imports)]
 pub(crate) use open::{OpenSpan, OpenSpans, PauseScope, SpanKey};
 pub(crate) use settings::Settings;
-#[allow(unused_imports)]
 pub(crate) use sink::{Blocking, Holder, MetricSource, Settled, Sink, SinkContext, Source};
 pub(crate) use stats::TOO_LARGE_FOR_QUEUE;
 pub use stats::{LossReason, Stats};

@@ -25,7 +25,7 @@ const BATCH_BYTES: usize = 32 << 10;
 /// The worker is woken early once this much waits, or an eighth of a small queue. Waking it is a
 /// system call.
 const WAKE_BYTES: usize = 256 << 10;
-/// A batch that one giant span has stretched beyond this is moved and not copied, and never reused.
+/// A batch that one giant span has stretched beyond this is never reused.
 const GIANT_BYTES: usize = 256 << 10;
 /// How often the worker looks for memory to give back, while there may be some.
 pub(super) const TIDY_PERIOD: Duration = Duration::from_millis(500);
@@ -172,8 +172,7 @@ impl Queue {
         self.hand_over(&mut buffer.batch);
     }
 
-    /// Queues a copy that fits the records closely. The queue is then charged what it really holds,
-    /// and the thread keeps a buffer that is in its cache.
+    /// Queues the records in a batch that fits them closely, and charges the queue what that holds.
     fn hand_over(&self, batch: &mut Batch) {
         let size = batch.size();
         if self.is_stopped.load(Relaxed) {
@@ -182,22 +181,26 @@ impl Queue {
         if !self.budget.take(size) {
             return self.refuse(batch, LossReason::QueueFull);
         }
-        let mut copy = match size {
-            GIANT_BYTES.. => mem::take(batch).shrunk(),
+        let mut full = match size {
+            GIANT_BYTES.. => mem::take(batch).tightened(),
+            // A sweep finds few records. They are copied, and the thread keeps its buffer.
             _ if size < self.batch_bytes => batch.clone(),
-            _ => self.spares.take().refilled_from(batch),
+            _ => {
+                let spare = self.spares.take().sized_like(batch);
+                mem::replace(batch, spare).tightened()
+            }
         };
         batch.clear();
-        let bytes = copy.footprint();
+        let bytes = full.footprint();
         self.budget.adjust(size, bytes);
 
         let mut inbox = self.inbox.lock_either();
         if self.is_stopped.load(Relaxed) {
             self.budget.give_back(bytes);
-            return self.refuse(&mut copy, LossReason::AfterShutdown);
+            return self.refuse(&mut full, LossReason::AfterShutdown);
         }
-        self.accounts.enter(copy.exported(), None);
-        inbox.batches.push(copy);
+        self.accounts.enter(full.exported(), None);
+        inbox.batches.push(full);
         let bytes_before = inbox.bytes;
         inbox.bytes += bytes;
         drop(inbox);

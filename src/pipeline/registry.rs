@@ -59,7 +59,6 @@ impl Handle {
 
     /// Has every pipeline deliver before SIGTERM or SIGINT ends the process. It does nothing on
     /// Windows.
-    #[allow(dead_code)]
     pub(crate) fn flush_on_signal(&self) {
         self.flush_on_signal_within(LONGEST_SIGNAL_DELAY, || {});
     }

@@ -4,6 +4,10 @@ use super::wire::{self, Fields};
 use super::{AttributesView, Note, SpanHead, SpanView};
 use crate::sys::memory;
 
+/// Room beyond one batch's records, so that the next batch of much the same spans fits too.
+const SLACK_ENTRIES: usize = 4;
+const SLACK_BYTES: usize = 512;
+
 #[derive(Clone, Copy, Debug)]
 struct Entry {
     head: SpanHead,
@@ -138,30 +142,29 @@ impl Batch {
             + self.note_bytes
     }
 
-    pub fn shrunk(mut self) -> Self {
-        self.entries.shrink_to_fit();
-        self.bytes.shrink_to_fit();
-        self.notes.shrink_to_fit();
+    /// Gives up room that is far beyond its records.
+    pub fn tightened(mut self) -> Self {
+        fn tighten<T>(buffer: &mut Vec<T>, slack: usize) {
+            if !fits(buffer.capacity(), buffer.len(), slack) {
+                buffer.shrink_to(buffer.len() + slack);
+            }
+        }
+        tighten(&mut self.entries, SLACK_ENTRIES);
+        tighten(&mut self.bytes, SLACK_BYTES);
+        tighten(&mut self.notes, 0);
         self
     }
 
-    /// Takes the records of `other`, in this batch's own memory if that is about the right size.
-    pub fn refilled_from(self, other: &mut Self) -> Self {
-        /// With `slack`, a later batch of much the same spans fits too.
-        fn copy<T: Copy>(mut to: Vec<T>, from: &[T], slack: usize) -> Vec<T> {
-            if !(from.len()..=from.len() + from.len() / 4 + 2 * slack).contains(&to.capacity()) {
-                to = Vec::with_capacity(from.len() + slack);
+    /// Gives an empty batch the room for records like those of `model`, and little more.
+    pub fn sized_like(mut self, model: &Self) -> Self {
+        fn resize<T>(buffer: &mut Vec<T>, len: usize, slack: usize) {
+            if !fits(buffer.capacity(), len, slack) {
+                *buffer = Vec::with_capacity(len + slack);
             }
-            to.clear();
-            to.extend_from_slice(from);
-            to
         }
-        Self {
-            entries: copy(self.entries, &other.entries, 4),
-            bytes: copy(self.bytes, &other.bytes, 512),
-            notes: std::mem::take(&mut other.notes),
-            ..*other
-        }
+        resize(&mut self.entries, model.entries.len(), SLACK_ENTRIES);
+        resize(&mut self.bytes, model.bytes.len(), SLACK_BYTES);
+        self
     }
 
     /// Drops it, and returns its pages to the system.
@@ -191,6 +194,11 @@ impl Batch {
             *time_ns = time_ns.saturating_add_signed(offset_ns(*time_ns));
         }
     }
+}
+
+/// Whether a buffer holds `len` items with little room to spare.
+fn fits(capacity: usize, len: usize, slack: usize) -> bool {
+    (len..=len + len / 4 + 2 * slack).contains(&capacity)
 }
 
 /// An event begins with its time, which has a fixed size and so can be changed in place.

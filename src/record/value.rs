@@ -240,12 +240,4 @@ impl<'a> TextList<'a> {
     pub fn values(self) -> impl Iterator<Item = ValueRef<'a>> {
         self.0.filter_map(|item| ValueRef::decode(item.bytes))
     }
-
-    /// The items of a list of texts.
-    #[allow(dead_code, reason = "only features read it")]
-    pub fn items(self) -> impl Iterator<Item = &'a str> {
-        self.0
-            .filter_map(|item| Fields(item.bytes).next())
-            .map(|text| text.text())
-    }
 }

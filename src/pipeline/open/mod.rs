@@ -39,7 +39,6 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct OpenSpans {
     pub(super) emitter: Emitter,
     pub(super) settings: Settings,
-    #[allow(dead_code)]
     neighbours: parent::Neighbours,
     table: Table,
     pauses: Pauses,
