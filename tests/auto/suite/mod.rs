@@ -1,0 +1,10 @@
+//! The tests that hold for every version of wgpu.
+
+mod harm;
+mod long_runs;
+pub mod rig;
+mod spans;
+#[cfg(target_os = "linux")]
+mod window;
+
+pub use super::version::{GpuTracerConfig, traced_instance, wgpu};

@@ -1,0 +1,295 @@
+//! What a trace shows of an engine's work.
+
+use tenzr::Sampler;
+use tracing::info_span;
+
+use super::rig::{Engine, Rig, Watch, all, buffer, descriptor, pass};
+use super::traced_instance;
+use super::wgpu::{self, Backend, BufferUsages as Usage, Features};
+use crate::support::Val;
+
+on_each_api!(
+    eighty_requests_on_eight_threads_each_hold_their_kernel,
+    debug_groups_nest_passes_and_dispatches,
+    an_unlabelled_pass_takes_the_name_of_its_pipeline,
+    copies_have_their_direction_and_bytes,
+    a_render_pass_is_timed_and_draws_the_same,
+    each_pass_is_under_the_span_that_recorded_it,
+    work_in_no_span_shares_a_trace_with_its_encoder,
+    a_pass_keeps_the_timestamps_of_its_engine_and_is_timed_as_well,
+    hundreds_of_passes_in_one_encoder_all_arrive_in_order,
+    short_work_is_left_out_and_summed_up,
+);
+
+pub fn eighty_requests(rig: &Rig) {
+    let engine = &rig.engine;
+    rig.watch.on_threads(8, |_| {
+        for _ in 0..10 {
+            info_span!("request").in_scope(|| engine.wait_for(engine.job()));
+        }
+    });
+    let spans = rig.spans();
+    let (requests, kernels) = (spans.named("request"), spans.named("gpu_kernel: churn"));
+    assert_eq!((requests.len(), kernels.len(), spans.len()), (80, 80, 160));
+    for request in requests {
+        let own: Vec<_> = (kernels.iter().filter(|kernel| kernel.is_child_of(request))).collect();
+        let [kernel] = own[..] else {
+            panic!("{} kernels in a request", own.len());
+        };
+        assert!(kernel.start_time_unix_nano >= request.start_time_unix_nano);
+        assert!(kernel.end_time_unix_nano <= request.end_time_unix_nano);
+        assert_eq!(kernel.get("gpu.timing"), "device");
+    }
+    assert_eq!(rig.watch.messages(), [""; 0]);
+}
+
+fn eighty_requests_on_eight_threads_each_hold_their_kernel(api: Backend) {
+    let rig = Rig::new(api);
+    eighty_requests(&rig);
+    rig.assert_result();
+}
+
+fn debug_groups_nest_passes_and_dispatches(api: Backend) {
+    let rig = Rig::new(api);
+    let (softmax, arguments) = (
+        rig.kernel(Some("softmax")),
+        buffer(&rig.device, 12, Usage::INDIRECT | Usage::COPY_DST),
+    );
+    rig.queue
+        .write_buffer(&arguments, 0, bytemuck::cast_slice(&[3u32, 1, 1]));
+    let request = info_span!("request").entered();
+    rig.submit(|encoder| {
+        encoder.push_debug_group("empty");
+        encoder.pop_debug_group();
+        encoder.push_debug_group("model");
+        {
+            let mut pass = pass(encoder, "attention");
+            softmax.dispatch(&mut pass, 5);
+            pass.push_debug_group("head");
+            rig.churn(&mut pass);
+            pass.pop_debug_group();
+        }
+        {
+            let mut pass = pass(encoder, "sample");
+            softmax.bind(&mut pass);
+            pass.dispatch_workgroups_indirect(&arguments, 0);
+        }
+        encoder.pop_debug_group();
+    });
+    drop(request);
+    let spans = rig.spans();
+    let (attention, sample) = (
+        spans.one("gpu_kernel: attention"),
+        spans.one("gpu_kernel: sample"),
+    );
+    assert_eq!(attention.get("gpu.dispatch_count"), 2);
+    assert_eq!(attention.get("gpu.workgroup_count"), 7);
+    assert_eq!(sample.get("gpu.workgroup_count"), Val::Absent);
+    if rig.times_dispatches {
+        assert_eq!(
+            rig.tree(),
+            "request(model(attention(softmax head(churn)) sample(softmax)))"
+        );
+        assert_eq!(spans.one("gpu_kernel: churn").get("gpu.workgroup_count"), 2);
+    } else {
+        assert_eq!(rig.tree(), "request(model(attention sample))");
+    }
+    for span in spans.iter().filter(|span| span.name != "request") {
+        let parent = spans.parent_of(span).unwrap();
+        assert!(span.start_time_unix_nano >= parent.start_time_unix_nano);
+        assert!(parent.name == "request" || span.end_time_unix_nano <= parent.end_time_unix_nano);
+    }
+}
+
+fn an_unlabelled_pass_takes_the_name_of_its_pipeline(api: Backend) {
+    let rig = Rig::new(api);
+    let nameless = rig.kernel(None);
+    rig.submit(|encoder| {
+        rig.churn(&mut pass(encoder, ""));
+        nameless.dispatch(&mut pass(encoder, ""), 1);
+        let mut mixed = pass(encoder, "");
+        rig.churn(&mut mixed);
+        nameless.dispatch(&mut mixed, 1);
+    });
+    let inside = if rig.times_dispatches {
+        "(churn churn.wgsl)"
+    } else {
+        ""
+    };
+    assert_eq!(rig.tree(), format!("churn churn.wgsl compute pass{inside}"));
+}
+
+fn rows(buffer: &wgpu::Buffer) -> wgpu::TexelCopyBufferInfo<'_> {
+    let layout = wgpu::TexelCopyBufferLayout {
+        bytes_per_row: Some(256),
+        ..Default::default()
+    };
+    wgpu::TexelCopyBufferInfo { buffer, layout }
+}
+
+fn copies_have_their_direction_and_bytes(api: Backend) {
+    let rig = Rig::new(api);
+    let staging = buffer(&rig.device, 4_096, Usage::MAP_WRITE | Usage::COPY_SRC);
+    let storage = buffer(&rig.device, 4_096, Usage::COPY_DST | Usage::COPY_SRC);
+    let readback = buffer(&rig.device, 4_096, Usage::MAP_READ | Usage::COPY_DST);
+    let (first, second) = (rig.texture(), rig.texture());
+    rig.submit(|encoder| {
+        encoder.copy_buffer_to_buffer(&staging, 96, &storage, 0, None);
+        encoder.copy_buffer_to_texture(rows(&storage), first.as_image_copy(), first.size());
+        encoder.copy_texture_to_texture(
+            first.as_image_copy(),
+            second.as_image_copy(),
+            first.size(),
+        );
+        encoder.copy_texture_to_buffer(second.as_image_copy(), rows(&readback), first.size());
+        encoder.copy_buffer_to_buffer(&storage, 0, &readback, 2_048, 512);
+    });
+    let spans = rig.spans();
+    assert_eq!(spans.len(), 5, "{}", spans.tree());
+    for (name, direction, bytes) in [
+        ("buffer_to_buffer", "cpu_to_gpu", 4_000),
+        ("buffer_to_texture", "gpu_to_gpu", 1_024),
+        ("texture_to_texture", "gpu_to_gpu", 1_024),
+        ("texture_to_buffer", "gpu_to_cpu", 1_024),
+        ("buffer_to_buffer", "gpu_to_cpu", 512),
+    ] {
+        let copies = spans.named(&format!("gpu_transfer: copy_{name}"));
+        let copy = copies
+            .iter()
+            .find(|copy| copy.get("gpu_transfer.bytes") == bytes);
+        assert_eq!(copy.expect(name).get("gpu_transfer.direction"), direction);
+    }
+}
+
+fn a_render_pass_is_timed_and_draws_the_same(api: Backend) {
+    let rig = Rig::new(api);
+    let (target, pixels) = (
+        rig.texture(),
+        buffer(&rig.device, 1_024, Usage::MAP_READ | Usage::COPY_DST),
+    );
+    info_span!("frame").in_scope(|| rig.submit(|encoder| rig.clear(encoder, "sky", &target)));
+    assert_eq!(rig.tree(), "frame(sky)");
+    rig.submit(|encoder| {
+        encoder.copy_texture_to_buffer(target.as_image_copy(), rows(&pixels), target.size())
+    });
+    assert_eq!(rig.read(&pixels), [0, 255, 0, 255].repeat(256));
+}
+
+fn each_pass_is_under_the_span_that_recorded_it(api: Backend) {
+    let rig = Rig::new(api);
+    let mut encoder = rig.encoder();
+    encoder.push_debug_group("batch");
+    info_span!("first").in_scope(|| rig.churn(&mut pass(&mut encoder, "")));
+    {
+        let mut pass = info_span!("second").in_scope(|| pass(&mut encoder, "shared"));
+        info_span!("third").in_scope(|| rig.churn(&mut pass));
+        rig.churn(&mut pass);
+    }
+    encoder.pop_debug_group();
+    info_span!("submit").in_scope(|| rig.queue.submit([encoder.finish()]));
+    let expected = match rig.times_dispatches {
+        true => "first(batch(churn)) second(batch(shared(churn))) third(churn) submit",
+        false => "first(batch(churn)) second(batch(shared)) third submit",
+    };
+    assert_eq!(rig.tree(), expected);
+}
+
+fn work_in_no_span_shares_a_trace_with_its_encoder(api: Backend) {
+    let rig = Rig::new(api);
+    rig.submit(|encoder| (0..3).for_each(|_| rig.churn(&mut pass(encoder, ""))));
+    rig.job();
+    let mut traces: Vec<_> = rig
+        .spans()
+        .iter()
+        .map(|span| span.trace_id.clone())
+        .collect();
+    assert_eq!(traces.len(), 4);
+    traces.sort_unstable();
+    traces.dedup();
+    assert_eq!(traces.len(), 2);
+}
+
+fn a_pass_keeps_the_timestamps_of_its_engine_and_is_timed_as_well(api: Backend) {
+    let rig = Rig::with(descriptor(api), all(), Features::TIMESTAMP_QUERY);
+    let set = rig.device.create_query_set(&wgpu::QuerySetDescriptor {
+        label: None,
+        ty: wgpu::QueryType::Timestamp,
+        count: 2,
+    });
+    let resolved = buffer(&rig.device, 16, Usage::QUERY_RESOLVE | Usage::COPY_SRC);
+    let readback = buffer(&rig.device, 16, Usage::MAP_READ | Usage::COPY_DST);
+    rig.submit(|encoder| {
+        rig.churn(
+            &mut encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
+                label: Some("profiled"),
+                timestamp_writes: Some(wgpu::ComputePassTimestampWrites {
+                    query_set: &set,
+                    beginning_of_pass_write_index: Some(0),
+                    end_of_pass_write_index: Some(1),
+                }),
+            }),
+        );
+        encoder.resolve_query_set(&set, 0..2, &resolved, 0);
+        encoder.copy_buffer_to_buffer(&resolved, 0, &readback, 0, None);
+    });
+    let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(&rig.read(&readback));
+    assert!(0 < start && start < end);
+    let own_ns = (end - start) as f64 * f64::from(rig.queue.get_timestamp_period());
+    assert!(rig.spans().one("gpu_kernel: profiled").duration_ns() as f64 >= own_ns * 0.99);
+}
+
+fn hundreds_of_passes_in_one_encoder_all_arrive_in_order(api: Backend) {
+    let rig = Rig::new(api);
+    // Twice, so that the second time uses queries again. It takes several query sets.
+    for round in 0..2 {
+        rig.submit(|encoder| {
+            for number in 0..600 {
+                rig.churn(&mut pass(
+                    encoder,
+                    &format!("step {:04}", round * 600 + number),
+                ));
+            }
+        });
+        rig.spans();
+    }
+    let spans = rig.spans();
+    let steps: Vec<_> = (spans.iter().map(|span| &span.name))
+        .filter(|name| name.contains("step"))
+        .collect();
+    assert_eq!(steps.len(), 1_200);
+    assert!(steps.is_sorted());
+    assert_eq!(rig.watch.messages(), [""; 0]);
+}
+
+fn short_work_is_left_out_and_summed_up(api: Backend) {
+    let config = all().trace_all(false).threshold_us(60_000_000);
+    let rig = Rig::with(descriptor(api), config, Features::empty());
+    info_span!("request").in_scope(|| rig.job());
+    assert_eq!(rig.tree(), "request");
+}
+
+#[test]
+fn an_unsampled_request_leaves_no_span_and_the_same_result() {
+    let watch = Watch::new(|builder| builder.sampler(Sampler::always_off()));
+    let instance = traced_instance(descriptor(Backend::Vulkan), all()).unwrap();
+    let engine = Engine::new(&instance, Features::empty());
+    info_span!("request").in_scope(|| engine.job());
+    engine.assert_result();
+    assert_eq!(watch.spans().tree(), "");
+}
+
+#[test]
+fn an_instance_that_no_engine_used_says_so_once() {
+    let watch = Watch::new(|builder| builder);
+    for _ in 0..2 {
+        drop(traced_instance(descriptor(Backend::Vulkan), all()).unwrap());
+    }
+    watch.assert_says("no device was requested");
+}
+
+#[test]
+fn a_device_that_ran_nothing_says_what_to_use() {
+    let Rig { engine, watch } = Rig::new(Backend::Vulkan);
+    drop(engine);
+    watch.assert_says("`tenzr run`");
+}
