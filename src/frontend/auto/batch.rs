@@ -75,12 +75,20 @@ impl Batch {
         }
     }
 
-    pub fn remove_last_scope(&mut self) {
-        self.scopes.pop();
-        let removed = Some(self.scopes.len());
-        if let Some(owner) = self.owners.last_mut().filter(|owner| **owner == removed) {
+    /// Ignores the timestamps of the last scope that was added.
+    pub fn leave_untimed(&mut self, scope: usize) {
+        if let Some(owner) = self
+            .owners
+            .last_mut()
+            .filter(|owner| **owner == Some(scope))
+        {
             *owner = None;
         }
+    }
+
+    pub fn remove_last_scope(&mut self) {
+        self.scopes.pop();
+        self.leave_untimed(self.scopes.len());
     }
 
     fn written(&self) -> Vec<Written> {
@@ -255,6 +263,11 @@ impl Submitted {
                 }
             }
             (Source::Callback(receiver), _) => match receiver.try_recv() {
+                // Empty passes on Metal leave the ticks as they were, and none is wanted.
+                Ok(None) if self.batch.owners.iter().all(Option::is_none) => {
+                    ticks.clear();
+                    Ok(true)
+                }
                 Ok(received) => received
                     .map(|received| *ticks = received)
                     .map(|()| true)

@@ -62,7 +62,7 @@ impl Device {
         }
     }
 
-    fn collector(&self) -> Option<&Arc<Collector>> {
+    pub fn collector(&self) -> Option<&Arc<Collector>> {
         self.traced().map(|traced| &traced.collector)
     }
 
@@ -75,8 +75,10 @@ impl Device {
 
     /// Runs a call on the real device that fails if anything is submitted meanwhile.
     pub fn without_own_submits(&self, call: impl FnOnce(&DispatchDevice)) {
-        let _quiet = self.collector().map(|collector| collector.keep_quiet());
-        call(&self.real);
+        match self.collector() {
+            Some(collector) => collector.configuring.during(|| call(&self.real)),
+            None => call(&self.real),
+        }
     }
 
     fn label_shader(
@@ -177,7 +179,7 @@ impl DeviceInterface for Device {
             wgt::PollType::Poll => 0,
         };
         collector.note_activity();
-        let status = self.real.poll(poll_type);
+        let status = collector.in_driver.during(|| self.real.poll(poll_type));
         match status {
             Ok(PollStatus::QueueEmpty) => collector.completions.note(latest.max(awaited)),
             Ok(PollStatus::WaitSucceeded) => collector.completions.note(awaited),

@@ -21,6 +21,7 @@ const TIMESTAMPS: Features = Features::TIMESTAMP_QUERY
 #[derive(Debug)]
 pub(super) struct Origin {
     pub instance: DispatchInstance,
+    #[allow(dead_code, reason = "only Vulkan needs it")]
     pub flags: wgpu::InstanceFlags,
     settings: Settings,
     made_device: AtomicBool,

@@ -23,6 +23,7 @@ mod device;
 mod encoder;
 mod facts;
 mod instance;
+mod late;
 mod pass;
 mod queries;
 mod queue;
@@ -71,12 +72,14 @@ versioned! {
     30 => {
         /// Tells a traced device that the program also times work on it by hand. The device then
         /// leaves that work alone, and shows the timestamp features that it had added.
-        #[allow(dead_code)]
         pub(super) fn share_with_tracer(device: &wgpu::Device) {
             if let Some(device) = device.as_custom::<device::Device>() {
                 device.share_with_tracer();
             }
         }
+
+        #[cfg(test)]
+        mod tests;
     }
     31 => {}
 }

@@ -39,8 +39,8 @@ impl ComputePass {
             workgroups: workgroups.unwrap_or(0),
             indirect: workgroups.is_none(),
         };
-        let open = |pipeline| lock(&self.recording).dispatch(pipeline, dispatches);
-        let Some(pair) = self.pipeline.as_ref().and_then(open) else {
+        let pair = lock(&self.recording).dispatch(self.pipeline.as_ref(), dispatches);
+        let Some(pair) = pair else {
             return dispatch(&mut self.real);
         };
         self.real.write_timestamp(&pair.set.real, pair.start);

@@ -88,7 +88,7 @@ impl QueueInterface for Queue {
         let mut buffers: Vec<_> = buffers.map(unwrap).collect();
         let resolves = collector.resolve_finished_work(&mut buffers);
         let submitted_ns = now_ns();
-        let output = self.real.submit(&mut buffers.into_iter());
+        let output = (collector.in_driver).during(|| self.real.submit(&mut buffers.into_iter()));
         if let Some(index) = index_of(output) {
             collector.note_submission(index);
             resolves

@@ -130,18 +130,22 @@ impl Recording {
     }
 
     /// As [`open`](Self::open), for a dispatch in the open pass.
-    pub fn dispatch(&mut self, pipeline: &Arc<str>, dispatches: Dispatches) -> Option<Pair> {
+    pub fn dispatch(
+        &mut self,
+        pipeline: Option<&Arc<str>>,
+        dispatches: Dispatches,
+    ) -> Option<Pair> {
         let pass = self.pass.as_mut()?;
         if pass.dispatches.count == 0 {
-            pass.only_pipeline = pass.scope.map(|_| Arc::clone(pipeline));
-        } else if pass.only_pipeline.as_ref() != Some(pipeline) {
+            pass.only_pipeline = pass.scope.and(pipeline).cloned();
+        } else if pass.only_pipeline.as_ref() != pipeline {
             pass.only_pipeline = None;
         }
         pass.dispatches.add(dispatches);
         if !self.collector.can_time(Site::InsidePass) {
             return None;
         }
-        self.open(Site::InsidePass, pipeline, || Work {
+        self.open(Site::InsidePass, pipeline?, || Work {
             dispatches,
             ..Work::default()
         })
@@ -158,6 +162,10 @@ impl Recording {
         };
         scope.work.dispatches = pass.dispatches;
         let Some(pipeline) = pass.only_pipeline else {
+            // Metal writes no timestamp for a pass that does nothing, and that is not a fault.
+            if pass.dispatches.count == 0 && self.collector.skips_empty_passes() {
+                batch.leave_untimed(index);
+            }
             return;
         };
         // A pass that says no more than its one dispatch does is one span, not two.

@@ -13,7 +13,6 @@ use super::batch::{Delivery, Submitted};
 use super::completions::Completions;
 use super::facts::Facts;
 use super::queries::{Block, QueryPool};
-use super::queue::index_of;
 use super::readback::{Readback, ReadbackPool, Written};
 use super::recording::Site;
 use super::vulkan::Vulkan;
@@ -71,6 +70,28 @@ impl Opened {
     }
 }
 
+/// Counts the calls of one kind that are under way.
+#[derive(Debug, Default)]
+pub(super) struct Calls(AtomicU32);
+
+impl Calls {
+    pub fn during<T>(&self, call: impl FnOnce() -> T) -> T {
+        struct Leave<'a>(&'a AtomicU32);
+        impl Drop for Leave<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, SeqCst);
+            }
+        }
+        self.0.fetch_add(1, SeqCst);
+        let _leave = Leave(&self.0);
+        call()
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.0.load(SeqCst) != 0
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Timer {
     pub(super) device: DispatchDevice,
@@ -81,18 +102,20 @@ pub(crate) struct Timer {
     pub(super) completions: Arc<Completions>,
     this: OnceLock<Weak<Collector>>,
     /// Weak, because the program's drop of its queue waits for the device and runs its callbacks.
-    queue: Weak<DispatchQueue>,
+    pub(super) queue: Weak<DispatchQueue>,
     is_gl: bool,
     features: Features,
     added: Features,
     #[allow(dead_code, reason = "wgpu 31 can be asked")]
     buffers: Facts<(u64, BufferUsages)>,
     /// For `Route::AfterCompletion`: what is still to be resolved.
-    unresolved: Mutex<Vec<(Delivery, Vec<Written>)>>,
+    pub(super) unresolved: Mutex<Vec<(Delivery, Vec<Written>)>>,
     latest_submission: AtomicU64,
     memory_due_ns: AtomicU64,
-    /// How many calls are under way that a submit of tenzr's would upset.
-    quiet: AtomicU32,
+    /// `Surface::configure`, which fails if anything is submitted meanwhile.
+    pub(super) configuring: Calls,
+    /// The program's polls and submits. On GL they hold the lock that a poll would wait for.
+    pub(super) in_driver: Calls,
     /// A `GpuTracer` times work on this device too.
     shared: AtomicBool,
     lost: AtomicBool,
@@ -120,7 +143,8 @@ impl Timer {
             unresolved: Mutex::default(),
             latest_submission: AtomicU64::new(0),
             memory_due_ns: AtomicU64::new(0),
-            quiet: AtomicU32::new(0),
+            configuring: Calls::default(),
+            in_driver: Calls::default(),
             shared: AtomicBool::new(false),
             lost: AtomicBool::new(false),
             destroyed: Mutex::new(false),
@@ -141,6 +165,10 @@ impl Timer {
 
     pub(super) fn can_time(&self, site: Site) -> bool {
         self.features.contains(site.feature())
+    }
+
+    pub(super) fn skips_empty_passes(&self) -> bool {
+        matches!(self.route, Route::AfterCompletion)
     }
 
     /// An engine may choose its code by the device's features, so it sees those that it asked for.
@@ -196,18 +224,6 @@ impl Timer {
         self.queue_dropped.load(SeqCst) || self.completions.time_of(submission).is_some()
     }
 
-    /// Keeps tenzr from submitting until the guard is dropped.
-    pub(super) fn keep_quiet(&self) -> impl Drop {
-        struct Quiet<'a>(&'a AtomicU32);
-        impl Drop for Quiet<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, SeqCst);
-            }
-        }
-        self.quiet.fetch_add(1, SeqCst);
-        Quiet(&self.quiet)
-    }
-
     /// Destroying a device ends its mappings, so it waits for `read`.
     pub(super) fn unless_destroyed<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
         let destroyed = lock(&self.destroyed);
@@ -253,25 +269,6 @@ impl Timer {
         match &self.route {
             Route::Marker(vulkan) if !readback.set_marker(vulkan) => Err(Loss::DeviceLost),
             _ => Ok(readback),
-        }
-    }
-
-    /// Has a later submission resolve the queries of the one that was just made.
-    pub(super) fn resolve_later(
-        &self,
-        queue: &DispatchQueue,
-        delivery: Delivery,
-        written: Vec<Written>,
-    ) {
-        let (completions, index) = (Arc::clone(&self.completions), delivery.index);
-        let mut unresolved = lock(&self.unresolved);
-        let is_watched = unresolved
-            .last()
-            .is_some_and(|(last, _)| last.index == index);
-        unresolved.push((delivery, written));
-        drop(unresolved);
-        if !is_watched {
-            queue.on_submitted_work_done(Box::new(move || completions.note(index)));
         }
     }
 }
@@ -321,36 +318,6 @@ impl Collector {
         });
     }
 
-    pub(super) fn has_unresolved(&self) -> bool {
-        matches!(self.route, Route::AfterCompletion)
-            && !self.is_inherited()
-            && !lock(&self.unresolved).is_empty()
-    }
-
-    /// Adds a command buffer to a submission, to resolve the queries of completed ones. Once it
-    /// has been submitted, the deliveries are to be mapped.
-    pub(super) fn resolve_finished_work(
-        &self,
-        buffers: &mut Vec<DispatchCommandBuffer>,
-    ) -> Vec<Delivery> {
-        if !self.has_unresolved() {
-            return Vec::new();
-        }
-        let is_due = |(delivery, _): &mut (Delivery, _)| self.is_over(delivery.index);
-        let due: Vec<_> = lock(&self.unresolved).extract_if(.., is_due).collect();
-        if due.is_empty() || self.is_lost() {
-            return Vec::new();
-        }
-        let label = Some("tenzr timestamps");
-        let mut encoder =
-            (self.device).create_command_encoder(&wgpu::CommandEncoderDescriptor { label });
-        for (delivery, written) in &due {
-            delivery.readback.encode(&encoder, written);
-        }
-        buffers.push(encoder.finish());
-        due.into_iter().map(|(delivery, _)| delivery).collect()
-    }
-
     /// Brings the clock and the memory figures up to date.
     pub(super) fn before_placing(&self) {
         if let Route::Marker(vulkan) = &self.route {
@@ -365,24 +332,6 @@ impl Collector {
             }
             let pause_ns = (now_ns().saturating_sub(before_ns) * 1_000).max(1_000_000_000);
             self.memory_due_ns.store(before_ns + pause_ns, Relaxed);
-        }
-    }
-
-    fn poll_and_resolve(self: &Arc<Self>) {
-        let _ = self.device.poll(wgt::PollType::Poll);
-        let Some(queue) = self
-            .queue
-            .upgrade()
-            .filter(|_| self.quiet.load(SeqCst) == 0)
-        else {
-            return;
-        };
-        let mut buffers = Vec::new();
-        let deliveries = self.resolve_finished_work(&mut buffers);
-        if !buffers.is_empty() && index_of(queue.submit(&mut buffers.into_iter())).is_some() {
-            deliveries
-                .into_iter()
-                .for_each(|delivery| delivery.map(self));
         }
     }
 }
@@ -412,12 +361,17 @@ impl Backend for Timer {
     }
 
     fn poll(&self) {
-        if !matches!(self.route, Route::Marker(_))
-            && let Some(collector) = self.this.get().and_then(Weak::upgrade)
-        {
-            // wgpu panics in a poll of a lost device. The work that is missing is counted.
-            let _ = catch_unwind(AssertUnwindSafe(|| collector.poll_and_resolve()));
+        let would_wait = self.is_gl && self.in_driver.is_under_way();
+        if would_wait || matches!(self.route, Route::Marker(_)) {
+            return;
         }
+        // wgpu panics in a poll of a lost device. The work that is missing is counted.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            let _ = self.device.poll(wgt::PollType::Poll);
+            if let Some(collector) = self.this.get().and_then(Weak::upgrade) {
+                collector.submit_resolves();
+            }
+        }));
     }
 
     /// wgpu panics in a thread that has waited six seconds for the GL context.
