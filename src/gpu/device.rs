@@ -11,7 +11,7 @@ static RETIRED: QuickLock<Vec<DeviceInfo>> = QuickLock::new(Vec::new());
 static TIMES_VULKAN: AtomicBool = AtomicBool::new(false);
 
 /// Whether a wgpu front end of this process has been made for a Vulkan device.
-#[allow(dead_code)]
+#[allow(dead_code, reason = "only some front ends use it")]
 pub(crate) fn times_vulkan_in_process() -> bool {
     TIMES_VULKAN.load(Relaxed)
 }

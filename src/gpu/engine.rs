@@ -164,13 +164,13 @@ impl Engine {
 
     /// Says how many bits of a timestamp count, as Vulkan's `timestampValidBits` does. Call it
     /// before the first ticks. Of several widths, the narrowest holds.
-    #[allow(dead_code)]
+    #[allow(dead_code, reason = "only some front ends use it")]
     pub fn set_valid_bits(&self, valid_bits: u32) {
         lock(&self.state).clock.set_valid_bits(valid_bits);
     }
 
     /// Takes in a driver's reading of the counter. Any number may be given, in the order of time.
-    #[allow(dead_code)]
+    #[allow(dead_code, reason = "only some front ends use it")]
     pub fn calibrate(&self, reading: ClockReading) {
         if let Some(mut state) = self.state() {
             let pause_ns = state.clock.take_reading(reading);
@@ -181,7 +181,7 @@ impl Engine {
 
     /// Has `read` ask the driver for the counter, if a reading is due. Call it when the device is
     /// made, at submits and before [`place`](Self::place). Most calls cost one look at the clock.
-    #[allow(dead_code)]
+    #[allow(dead_code, reason = "only some front ends use it")]
     pub fn calibrate_if_due(&self, mut read: impl FnMut() -> Option<ClockReading>) {
         const ATTEMPTS: usize = 4;
         if now_ns() < self.reading_due_ns.load(Relaxed) {
@@ -355,7 +355,7 @@ impl Engine {
     }
 
     /// How many scopes have become spans.
-    #[allow(dead_code)]
+    #[allow(dead_code, reason = "only some front ends use it")]
     pub fn exported(&self) -> u64 {
         self.state()
             .map_or(0, |state| state.selector.counts.exported)

@@ -33,7 +33,7 @@ mod union;
 
 pub(crate) use collector::{Backend, Collector, CollectorGuard, Round};
 pub(crate) use config::GpuTracerConfig;
-#[allow(unused_imports)]
+#[allow(unused_imports, reason = "only some front ends use it")]
 pub(crate) use counter::ClockReading;
 pub(crate) use device::DeviceInfo;
 pub(crate) use engine::Engine;
@@ -43,7 +43,7 @@ pub(crate) use query_sets::SetLimit;
 pub use scope::{Direction, ScopeKind};
 pub(crate) use scope::{Dispatches, Scope, Timing, Window, Work};
 pub use stats::{GpuStats, KernelStats};
-#[allow(unused_imports)]
+#[allow(unused_imports, reason = "only some front ends use it")]
 pub(crate) use {device::times_vulkan_in_process, scope::Fault};
 
 #[cfg(test)]

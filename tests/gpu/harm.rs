@@ -168,10 +168,14 @@ fn a_long_gl_submit_causes_no_panic_on_any_thread() {
             eprintln!("{panic}");
             std::process::abort();
         }));
-        rig.job(&gpu, "before");
-        let took_s = untraced(64, (8.5 / each_s) as u32);
-        assert!(took_s > 7.2, "the submit took only {took_s} s");
-        rig.wait_until(|spans| spans.named("gpu_kernel: before").len() == 1);
+        // The machine's load can change, and then the first estimate is too short.
+        let (mut dispatches, mut took_s) = (1.0, each_s);
+        while took_s < 7.5 {
+            dispatches *= 8.5 / took_s;
+            rig.job(&gpu, "before");
+            took_s = untraced(64, dispatches as u32);
+        }
+        rig.wait_until(|spans| !spans.named("gpu_kernel: before").is_empty());
     });
 }
 

@@ -1,6 +1,7 @@
 //! Uploads, readbacks and waits, which only the host can time.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::Duration;
 
@@ -102,9 +103,12 @@ impl GpuTracer {
             submission_index,
             timeout: None,
         };
-        let link = &self.collector().link;
+        let (link, blocked_threads) = (&self.collector().link, &self.collector().blocked_threads);
         let cause = loop {
-            match catch_unwind(AssertUnwindSafe(|| link.device.poll(wait.clone()))) {
+            blocked_threads.fetch_add(1, Relaxed);
+            let polled = catch_unwind(AssertUnwindSafe(|| link.device.poll(wait.clone())));
+            blocked_threads.fetch_sub(1, Relaxed);
+            match polled {
                 Ok(Ok(status)) => {
                     let covers_all = index.is_none() || status.is_queue_empty();
                     self.note_wait(index.flatten(), covers_all.then_some(called_ns));

@@ -3,13 +3,14 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use wgpu::{ErrorFilter, ErrorScopeGuard, MapMode};
 use wgpu_profiler::GpuProfiler;
 
+use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
 
 #[derive(Debug)]
@@ -25,14 +26,13 @@ pub(super) struct Link {
     refusal_is_quiet: bool,
     lost: AtomicBool,
     /// A buffer that no work uses, so that the next poll or submit of anyone's maps it.
-    listener: OnceLock<(wgpu::Buffer, Arc<AtomicU8>)>,
+    listener: OnceLock<(wgpu::Buffer, Arc<AtomicU64>)>,
     turnstile: OnceLock<wgpu::Buffer>,
 }
 
-// The states of the listener.
-const UNMAPPED: u8 = 0;
-const LISTENING: u8 = 1;
-const MAPPED: u8 = 2;
+// The states of the listener. Any other value is the time at which it was mapped.
+const UNMAPPED: u64 = 0;
+const LISTENING: u64 = 1;
 
 impl Link {
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
@@ -99,24 +99,24 @@ impl Link {
         }
     }
 
-    /// Whether anyone has polled or submitted since the last call. It does neither itself.
-    pub fn was_polled(&self) -> bool {
+    /// When anyone first polled or submitted since the last call. It does neither itself.
+    pub fn polled_ns(&self) -> Option<u64> {
         let listen = || {
             let make = || (small_buffer(&self.device, false), Arc::default());
             let (buffer, state) = self.listener.get_or_init(make);
             let before = state.swap(LISTENING, Ordering::AcqRel);
-            if before == MAPPED {
+            if before > LISTENING {
                 buffer.unmap();
             }
             if before != LISTENING {
                 let state = Arc::clone(state);
                 buffer.map_async(MapMode::Write, .., move |result| {
-                    state.store(result.map_or(UNMAPPED, |()| MAPPED), Ordering::Release);
+                    state.store(result.map_or(UNMAPPED, |()| now_ns()), Ordering::Release);
                 });
             }
-            before == MAPPED
+            (before > LISTENING).then_some(before)
         };
-        !self.known_lost() && self.contain(listen).unwrap_or(false)
+        (!self.known_lost()).then(|| self.contain(listen))??
     }
 
     /// Waits until no submit is under way, and returns false if that took long.

@@ -61,9 +61,9 @@ pub(crate) trait Backend: Send + Sync + Sized + 'static {
         true
     }
 
-    /// Whether anyone has polled the device since the last call, if the API can tell.
-    fn was_polled(&self) -> bool {
-        false
+    /// When anyone polled the device since the last call, if the API can tell.
+    fn polled_ns(&self) -> Option<u64> {
+        None
     }
 
     /// Whether the device may be used from a thread of tenzr's at all. If not, results are

@@ -131,7 +131,7 @@ impl<B: Backend> Collector<B> {
         } else if stalled && round.is_waiting() && self.idle_poll && self.is_silent() {
             round = self.poll_and_collect();
             // That poll was not the program's.
-            self.backend.was_polled();
+            self.backend.polled_ns();
         }
         self.engine.export_summaries(false);
         let is_over = |&deadline: &Instant| !round.is_waiting() || Instant::now() >= deadline;
@@ -142,8 +142,8 @@ impl<B: Backend> Collector<B> {
     }
 
     fn is_silent(&self) -> bool {
-        if self.backend.was_polled() {
-            self.note_activity();
+        if let Some(polled_ns) = self.backend.polled_ns() {
+            (self.thread.active_ns).fetch_max(polled_ns, Ordering::Relaxed);
         }
         now_ns().saturating_sub(self.thread.active_ns.load(Ordering::Relaxed)) >= SILENCE_NS
     }

@@ -34,6 +34,8 @@ pub(super) struct Readback {
     pub limit: Arc<SetLimit>,
     pub probes: Probes,
     pub waits: Waits,
+    /// The threads inside a wait of the tracer's, which will poll when it ends.
+    pub blocked_threads: AtomicU32,
     /// Some outstanding recording may still need a late resolve.
     pub has_unresolved: AtomicBool,
     /// `None` until the program first asks for a frame's results.
@@ -50,6 +52,7 @@ impl Readback {
             limit: Arc::new(limit),
             probes: Probes::default(),
             waits: Waits::default(),
+            blocked_threads: AtomicU32::new(0),
             has_unresolved: AtomicBool::new(false),
             kept_frames: Mutex::default(),
             idle: Pool::default(),
@@ -92,8 +95,9 @@ impl Backend for Readback {
         self.link.sit_out_submit()
     }
 
-    fn was_polled(&self) -> bool {
-        self.link.was_polled()
+    fn polled_ns(&self) -> Option<u64> {
+        let is_blocked = self.blocked_threads.load(Ordering::Relaxed) != 0;
+        is_blocked.then(now_ns).or_else(|| self.link.polled_ns())
     }
 
     /// A long GL submit can still begin just after `is_free`. Unwinding survives wgpu's panic then.

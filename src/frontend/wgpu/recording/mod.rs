@@ -4,6 +4,8 @@
 //! silence when the GPU lags, and never recovers from a leaked query. One that holds a single frame
 //! has none of these faults, and goes back to a pool afterwards.
 
+mod progress;
+
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -11,7 +13,6 @@ use std::sync::{Arc, OnceLock, Weak};
 use wgpu_profiler::{EndFrameError, GpuProfiler, GpuProfilerSettings};
 
 use super::collector::Collector;
-use super::collector::waits::Waits;
 use super::pool::{History, sets_for};
 use super::watch::{Progress, Recorder, Watch, identity};
 use crate::gpu::{Engine, Loss, SetLimit, Storage, Work};
@@ -302,98 +303,6 @@ impl Recorded {
             });
         watches[index].unsubmitted_ns = now_ns();
         index
-    }
-
-    pub fn has_unclosed_scopes(&self) -> bool {
-        self.scopes() != self.current.closed
-    }
-
-    /// Makes `encoder` the last of its work, and resolves there unless that has to wait.
-    pub fn close_with(&mut self, encoder: &mut wgpu::CommandEncoder) {
-        let mut index = self.watch(encoder);
-        if self.current.purpose == Purpose::Frame {
-            // The watch that was found may be that of a finished encoder with the same address.
-            index = self.add_watch(Watch::new(encoder, self.unmappable.as_ref()));
-        }
-        self.current.closed = self.scopes();
-        self.current.unresolved = self.is_metal;
-        let resolves = !self.is_metal;
-        if resolves {
-            self.profiler.resolve_queries(encoder);
-        }
-        let watch = &mut self.log().watches[index];
-        (watch.closes, watch.resolves) = (true, resolves);
-    }
-
-    /// Makes what has been submitted so far the last of its work, to be resolved later.
-    pub fn close_behind(&mut self, queue: &wgpu::Queue) {
-        let index = self.add_watch(Watch::behind(queue));
-        self.log().watches[index].closes = true;
-        self.current.unresolved = true;
-    }
-
-    pub fn is_due_to_resolve(&mut self) -> bool {
-        self.current.unresolved
-            && !self.awaits_submit()
-            && !(self.is_metal && self.is_on_the_device())
-    }
-
-    pub fn resolve_late(&mut self, encoder: &mut wgpu::CommandEncoder) {
-        self.profiler.resolve_queries(encoder);
-        let index = self.add_watch(Watch::new(encoder, self.unmappable.as_ref()));
-        self.log().watches[index].resolves = true;
-        self.current.unresolved = false;
-    }
-
-    fn add_watch(&mut self, watch: Watch) -> usize {
-        let watches = &mut self.log().watches;
-        watches.push(watch);
-        watches.len() - 1
-    }
-
-    /// Notes that the closing encoder is finished, and whether tenzr is about to submit it.
-    pub fn stamp_unsubmitted(&mut self, submitting: bool) {
-        if let Some(watch) = self.log().watches.iter_mut().rfind(|watch| watch.closes) {
-            (watch.unsubmitted_ns, watch.submitted_here) = (now_ns(), submitting);
-        }
-    }
-
-    /// Whether the program has yet to submit an encoder that closes or resolves it.
-    pub fn awaits_submit(&mut self) -> bool {
-        let is_awaited = |watch: &Watch| {
-            (watch.closes || watch.resolves) && watch.progress() == Progress::Recording
-        };
-        self.log().watches.iter().any(is_awaited)
-    }
-
-    /// Whether any of its encoders has been submitted, and not yet seen to be done.
-    pub fn is_on_the_device(&mut self) -> bool {
-        let is_running = |watch: &Watch| watch.progress() == Progress::Submitted;
-        self.log().watches.iter().any(is_running)
-    }
-
-    /// Bounds its encoders' work by the program's waits.
-    pub fn note_waits(&mut self, waits: &Waits) {
-        let submission = self.current.submission;
-        for watch in &mut self.log().watches {
-            let index = submission.filter(|_| watch.submitted_here);
-            let returned_ns = watch.returned_ns();
-            watch.waited_ns = returned_ns.and_then(|ns| waits.first_for(index, ns));
-        }
-    }
-
-    /// Asks for the results, but only after the resolve's submit: mapping sooner would make that
-    /// fail.
-    pub fn request_results(&mut self) {
-        if self.current.mapping || self.current.unresolved || self.awaits_submit() {
-            return;
-        }
-        self.current.mapping = true;
-        self.current.error = self.profiler.end_frame().err();
-        self.current.fate = match self.current.error {
-            Some(_) => Loss::QueryLeftOpen,
-            None => Loss::NoResults,
-        };
     }
 }
 
