@@ -26,6 +26,7 @@ impl Collector {
         let commands = self.link.contain(|| {
             let mut encoder = None;
             self.each_due(|recording| {
+                recording.current.resolves_here = true;
                 recording.resolve_late(encoder.get_or_insert_with(|| self.link.encoder()));
             });
             encoder.map(wgpu::CommandEncoder::finish)

@@ -182,7 +182,7 @@ impl Collector {
             return None;
         }
         if !recording.current.mapping {
-            if !recording.awaits_submit() {
+            if recording.current.resolves_here || !recording.awaits_submit() {
                 round.still_waiting(recording.current.started_ns);
             }
             return Some(recording);

@@ -74,6 +74,8 @@ pub(super) struct Use {
     pub submission: Option<u64>,
     /// Its resolve has been put off until after the submit.
     pub unresolved: bool,
+    /// Its resolve is on an encoder of tenzr's own, which is certain to be submitted.
+    pub resolves_here: bool,
     pub mapping: bool,
     /// A query was still open at its end, so it will have no results.
     pub error: Option<EndFrameError>,
@@ -98,6 +100,7 @@ impl Use {
             started_ns: now_ns(),
             submission: None,
             unresolved: false,
+            resolves_here: false,
             mapping: false,
             error: None,
             overdue_since_ns: None,
