@@ -10,7 +10,9 @@ use tenzr::wgpu_30::wgpu::{self, Backend, BufferUsages, MapMode};
 use tracing::info_span;
 
 use crate::kernel::buffer;
-use crate::rig::{Rig, all, isolated, isolated_with};
+#[cfg(unix)]
+use crate::rig::isolated;
+use crate::rig::{Rig, all, isolated_with};
 use crate::support::eventually;
 
 on_each_api!(

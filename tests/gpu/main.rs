@@ -2,7 +2,7 @@
 //!
 //! A software adapter is preferred. With `TENZR_TEST_HARDWARE=1`, a hardware one is required.
 
-/// Runs each of the named functions as a test on Vulkan and as one on GL.
+/// Runs each of the named functions as a test on Vulkan, on GL and on the system's own API.
 macro_rules! on_each_api {
     ($($test:ident),* $(,)?) => {
         mod vulkan {
@@ -10,6 +10,14 @@ macro_rules! on_each_api {
         }
         mod gl {
             $(#[test] fn $test() { super::$test(tenzr::wgpu_30::wgpu::Backend::Gl) })*
+        }
+        #[cfg(target_vendor = "apple")]
+        mod metal {
+            $(#[test] fn $test() { super::$test(tenzr::wgpu_30::wgpu::Backend::Metal) })*
+        }
+        #[cfg(windows)]
+        mod dx12 {
+            $(#[test] fn $test() { super::$test(tenzr::wgpu_30::wgpu::Backend::Dx12) })*
         }
     };
 }
