@@ -204,6 +204,7 @@ impl Started {
             let spans = self.handle.spans();
             let entered = spans
                 .foreign_parent()
+                .or_else(|| spans.lock_free_parent())
                 .or_else(|| spans.find_entered(|key| spans.with_span(key, OpenSpan::expose)));
             if entered.is_some() || subscriber.current_span().id().is_none() {
                 return entered;

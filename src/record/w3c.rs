@@ -170,6 +170,16 @@ pub(crate) fn add_baggage(items: &mut Vec<BaggageItem>, item: BaggageItem) -> Re
     add_counted(items, &mut bytes, item)
 }
 
+/// Adds those of `more` that are within the limits.
+#[cfg(any(feature = "otel-0_32", feature = "otel-0_33"))]
+pub(crate) fn extend_baggage(
+    items: &mut Vec<BaggageItem>,
+    more: impl Iterator<Item = BaggageItem>,
+) {
+    let mut bytes = items.iter().map(member_len).sum();
+    more.for_each(|item| drop(add_counted(items, &mut bytes, item)));
+}
+
 /// `bytes` is the sum of the items' lengths, and is kept so.
 fn add_counted(items: &mut Vec<BaggageItem>, bytes: &mut usize, item: BaggageItem) -> Result<()> {
     let old = items.iter().position(|it| it.key == item.key);

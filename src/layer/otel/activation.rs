@@ -89,17 +89,25 @@ impl ContextBridge for Activation {
                 },
                 context: to_otel(&ours),
             };
-            let context = Context::map_current(|current| {
-                let context = current.with_span(span);
-                match baggage_for(&ours, current, attached.borrow().last()) {
-                    Some(baggage) => context.with_baggage(baggage),
-                    None => context,
+            let (context, baggage_address) = Context::map_current(|current| {
+                let (context, address) = (current.with_span(span), baggage_address(current));
+                let attached = attached.borrow();
+                let owner = attached
+                    .last()
+                    .filter(|outer| outer.baggage_address == address);
+                match baggage_for(&ours, current, owner) {
+                    None => (context, address),
+                    Some(baggage) => {
+                        let context = context.with_baggage(baggage);
+                        let address = baggage_address(&context);
+                        (context, address)
+                    }
                 }
             });
             let entry = Attached {
                 span: (handle.id(), key),
                 context: ours,
-                baggage_address: baggage_address(&context),
+                baggage_address,
                 _guard: context.attach(),
             };
             attached.borrow_mut().push(entry);
@@ -113,18 +121,22 @@ impl ContextBridge for Activation {
             let index = attached
                 .iter()
                 .rposition(|entry| entry.span == (handle.id(), key))?;
-            Some(attached.remove(index))
+            match index + 1 == attached.len() {
+                true => attached.pop(),
+                false => Some(attached.remove(index)),
+            }
         });
     }
 }
 
 /// The baggage to attach with a span, or `None` if the current baggage is right for it.
 ///
-/// Baggage that the program attached stays. That of an outer span gives way, because the outer span
-/// can belong to another request.
-fn baggage_for(ours: &SpanContext, current: &Context, outer: Option<&Attached>) -> Option<Baggage> {
+/// `owner` is the outer span that the current baggage came with. Its baggage gives way, because it
+/// can belong to another request. Baggage that the program attached stays.
+#[inline]
+fn baggage_for(ours: &SpanContext, current: &Context, owner: Option<&Attached>) -> Option<Baggage> {
     let items = baggage_of(ours);
-    match outer.filter(|outer| outer.baggage_address == baggage_address(current)) {
+    match owner {
         Some(outer) => {
             let carried = ours.carried.as_ref().zip(outer.context.carried.as_ref());
             let is_same = carried.is_some_and(|(own, outer)| Arc::ptr_eq(own, outer))

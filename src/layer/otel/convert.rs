@@ -9,6 +9,7 @@ use crate::record::{
     Attributes, BaggageItem, Carried, SpanContext, SpanId, TextList, TraceId, ValueRef, w3c,
 };
 
+#[inline]
 pub(crate) fn to_otel(ours: &SpanContext) -> otel::SpanContext {
     let state = match ours.tracestate() {
         "" => TraceState::NONE,
@@ -39,6 +40,7 @@ pub(crate) fn from_otel(theirs: &otel::SpanContext) -> Option<SpanContext> {
     })
 }
 
+#[inline]
 pub(crate) fn baggage_of(ours: &SpanContext) -> &[BaggageItem] {
     ours.carried
         .as_ref()
@@ -56,21 +58,22 @@ pub(crate) fn with_items(mut baggage: Baggage, items: &[BaggageItem]) -> Baggage
 
 /// Gives `ours` those items of `baggage` that a W3C header can carry.
 pub(super) fn take_baggage(ours: &mut SpanContext, baggage: &Baggage) {
-    for (key, (value, metadata)) in baggage {
-        if !w3c::is_token(key.as_str()) {
-            continue;
-        }
-        let item = BaggageItem {
-            key: key.to_string(),
-            value: value.to_string(),
-            properties: match metadata.as_str() {
-                text if text.is_empty() || !w3c::are_properties(text) => String::new(),
-                text => format!(";{text}"),
-            },
-        };
-        let carried = Arc::make_mut(ours.carried.get_or_insert_default());
-        let _ = w3c::add_baggage(&mut carried.baggage, item);
+    if baggage.is_empty() {
+        return;
     }
+    let items = baggage
+        .iter()
+        .filter(|(key, _)| w3c::is_token(key.as_str()));
+    let items = items.map(|(key, (value, metadata))| BaggageItem {
+        key: key.as_str().to_owned(),
+        value: value.as_str().to_owned(),
+        properties: match metadata.as_str() {
+            text if text.is_empty() || !w3c::are_properties(text) => String::new(),
+            text => format!(";{text}"),
+        },
+    });
+    let carried = Arc::make_mut(ours.carried.get_or_insert_default());
+    w3c::extend_baggage(&mut carried.baggage, items);
 }
 
 /// Sets an attribute, with its type.
