@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use tracing_core::span::Id;
-use tracing_core::{LevelFilter, Metadata};
+use tracing_core::{LevelFilter, Metadata, Subscriber};
 use tracing_subscriber::filter::Filtered;
 use tracing_subscriber::layer::{Context, Filter};
+use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
 
 use super::LayerOptions;
@@ -76,15 +77,25 @@ impl Interop {
         !self.responders.is_empty()
     }
 
-    pub fn entered(&self, handle: &Handle, span: &Id) {
+    /// Makes a span current in OpenTelemetry.
+    #[inline(never)]
+    pub fn entering(&self, handle: &Handle, span: &Id) {
         for api in &self.activated {
             api.entered(handle, span.into());
         }
     }
 
-    pub fn exited(&self, handle: &Handle, span: &Id) {
+    /// Undoes [`entering`](Self::entering), and examines the set-up if that is still due.
+    #[inline(never)]
+    pub fn leaving<S>(&self, handle: &Handle, span: &Id, subscriber: Context<'_, S>)
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
         for api in &self.activated {
             api.exited(handle, span.into());
+        }
+        if self.is_examining() {
+            self.examine(handle, span, subscriber.metadata(span));
         }
     }
 
@@ -101,7 +112,7 @@ impl Interop {
 
     /// Looks for a faulty set-up, as the thread leaves a span.
     #[cold]
-    pub fn examine(&self, handle: &Handle, span: &Id, callsite: Option<&Metadata<'_>>) {
+    fn examine(&self, handle: &Handle, span: &Id, callsite: Option<&Metadata<'_>>) {
         let count_down = |left: u32| left.checked_sub(1);
         let _ = self.exits_left.fetch_update(Relaxed, Relaxed, count_down);
         if !self.exports || handle.is_suspended() {

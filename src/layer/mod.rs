@@ -300,31 +300,30 @@ where
     }
 
     fn on_enter(&self, id: &Id, _: Context<'_, S>) {
-        if let Some(Started {
-            handle, interop, ..
-        }) = self.recording()
-        {
-            handle.in_use();
-            handle.spans().enter(id.into());
-            if !interop.is_alone {
-                interop.entered(handle, id);
+        let Some(started) = self.started() else {
+            return;
+        };
+        if !started.interop.is_alone {
+            if started.interop.gpu_only {
+                return;
             }
+            started.interop.entering(&started.handle, id);
         }
+        started.handle.in_use();
+        started.handle.spans().enter(id.into());
     }
 
     fn on_exit(&self, id: &Id, subscriber: Context<'_, S>) {
-        if let Some(Started {
-            handle, interop, ..
-        }) = self.recording()
-        {
-            if !interop.is_alone {
-                interop.exited(handle, id);
+        let Some(started) = self.started() else {
+            return;
+        };
+        if !started.interop.is_alone || started.interop.is_examining() {
+            if started.interop.gpu_only {
+                return;
             }
-            handle.spans().exit(id.into());
-            if interop.is_examining() {
-                interop.examine(handle, id, subscriber.metadata(id));
-            }
+            started.interop.leaving(&started.handle, id, subscriber);
         }
+        started.handle.spans().exit(id.into());
     }
 
     fn on_close(&self, id: Id, _: Context<'_, S>) {
