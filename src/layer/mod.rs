@@ -130,7 +130,6 @@ impl Drop for TenzrLayer {
 
 impl Started {
     /// Tells the layer whether OTLP or a user's exporter is among the sinks.
-    #[allow(dead_code)]
     pub(crate) fn exporting(mut self, exports: bool) -> Self {
         self.interop.exports = exports;
         self
