@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tenzr::format::TraceReader;
 use tenzr::{analysis, profiler};
@@ -9,19 +10,44 @@ use tenzr::{analysis, profiler};
 use crate::error::raise;
 use crate::pipeline::blocking;
 
-/// Analyses the running or last capture, or any trace file that `tenzr report` reads.
-#[pyfunction(signature = (path=None))]
-pub fn analyze_trace(py: Python<'_>, path: Option<PathBuf>) -> PyResult<ProfileSummary> {
-    let Some(path) = path else {
-        return blocking(py, profiler::analyze_trace).map(ProfileSummary);
+#[derive(FromPyObject)]
+pub enum Paths {
+    One(PathBuf),
+    Several(Vec<PathBuf>),
+}
+
+/// Analyses the running or last capture, or any trace file that `tenzr report` reads. Several
+/// files, or a folder, are the ranks of one job.
+///
+/// For files, `steps` is the first and the last step to keep, `step_name` is the span that is one
+/// step, and kernels with one of `collectives` in their name count as collectives.
+#[pyfunction(signature = (path=None, *, steps=None, step_name=None, collectives=None))]
+pub fn analyze_trace(
+    py: Python<'_>,
+    path: Option<Paths>,
+    steps: Option<(u64, u64)>,
+    step_name: Option<String>,
+    collectives: Option<Vec<String>>,
+) -> PyResult<ProfileSummary> {
+    let paths = match path {
+        Some(Paths::One(path)) => vec![path],
+        Some(Paths::Several(paths)) => paths,
+        None if steps.is_some() || step_name.is_some() || collectives.is_some() => {
+            let message = "steps, step_name and collectives need the path of a trace file";
+            return Err(PyValueError::new_err(message));
+        }
+        None => return blocking(py, profiler::analyze_trace).map(ProfileSummary),
     };
-    let read = || {
-        TraceReader::new()
-            .attributes(false)
-            .open(path)
-            .map(|it| it.summary())
-    };
-    py.detach(read).map(ProfileSummary).map_err(raise)
+    let collectives = collectives.into_iter().flatten();
+    let mut reader = collectives.fold(TraceReader::new(), TraceReader::collective);
+    if let Some(name) = step_name {
+        reader = reader.step_name(name);
+    }
+    if let Some((first, last)) = steps {
+        reader = reader.steps(first..=last);
+    }
+    let summary = py.detach(|| reader.summarize_ranks(&paths));
+    summary.map(ProfileSummary).map_err(raise)
 }
 
 /// Where the time of a trace went. `analyze_trace` makes one.
@@ -59,7 +85,7 @@ impl ProfileSummary {
         py.detach(|| self.0.format_report())
     }
 
-    /// The whole summary as JSON, with each device, kernel and range.
+    /// The whole summary as JSON, as `tenzr report --json` prints it.
     fn to_json(&self, py: Python<'_>) -> String {
         py.detach(|| self.0.to_json())
     }

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from os import PathLike
 from types import ModuleType, TracebackType
@@ -105,7 +105,13 @@ def name_device(device: int, name: str) -> None: ...
 def name_stream(device: int, stream_id: int, name: str) -> None: ...
 
 # Analysis
-def analyze_trace(path: _Path | None = None) -> ProfileSummary: ...
+def analyze_trace(
+    path: _Path | Sequence[_Path] | None = None,
+    *,
+    steps: tuple[int, int] | None = None,
+    step_name: str | None = None,
+    collectives: Sequence[str] | None = None,
+) -> ProfileSummary: ...
 
 @final
 class ProfileSummary:
