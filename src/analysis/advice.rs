@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::devices::SHORT_KERNEL_NS;
 use super::idle::{CauseKind, IdleCause};
+use super::ranks::Rank;
 use super::requests::Request;
 use super::units::{counted, duration, percent, quoted, short, size, sum};
 use super::{Bottleneck, DeviceSummary, KernelSummary, ProfileSummary, WorkKind};
@@ -52,6 +53,19 @@ fn during(cause: &IdleCause, text: String) -> Advice {
 
 fn heaviest<'d>(device: &'d DeviceSummary, kinds: &[WorkKind]) -> Option<&'d KernelSummary> {
     device.work.iter().find(|work| kinds.contains(&work.kind))
+}
+
+/// Whether a call waits for the display or the clock.
+fn is_pacing(name: &str) -> bool {
+    const CALLS: [&str; 5] = [
+        "queuepresent",
+        "acquirenextimage",
+        "swapbuffers",
+        "vsync",
+        "get_current_texture",
+    ];
+    let name = name.to_ascii_lowercase();
+    name == "present" || CALLS.iter().any(|call| name.contains(call))
 }
 
 fn cite(work: &KernelSummary) -> String {
@@ -131,18 +145,26 @@ impl ProfileSummary {
 
     fn collective_advice(&self, share: &str, device: &DeviceSummary) -> Option<Advice> {
         let top = heaviest(device, &[WorkKind::Collective])?;
-        let paired = &self.ranks.collectives;
-        let (transfer_us, wait_us) = (
-            sum(paired.iter().map(|c| c.transfer_us)),
-            sum(paired.iter().map(|c| c.wait_us)),
-        );
-        let remedy = if !paired.iter().any(|collective| collective.name == top.name) {
+        let is_own = |row: &&Rank| {
+            self.ranks
+                .shown
+                .map_or(row.device == device.name, |rank| rank == row.rank)
+        };
+        let wait_us = self
+            .ranks
+            .rows
+            .iter()
+            .find(is_own)
+            .and_then(|row| row.collective_wait_us);
+        let remedy = if self.ranks.rows.is_empty() {
             "that includes waiting for other ranks, so report on the files of all ranks together before you tune it"
+        } else if wait_us.is_none() {
+            "its runs cannot be paired across the ranks, so how much of that is waiting is unknown; compare the ranks' compute"
         } else if self.ranks.straggler.is_some() {
             // The sentence about the straggler comes first, and says what to do.
             return None;
-        } else if wait_us > transfer_us {
-            "most of that is waiting for whichever rank comes last, so even out the ranks' work"
+        } else if wait_us.is_some_and(|wait_us| wait_us * 2.0 > device.collective_us) {
+            "most of that is waiting for ranks that come later, so even out the ranks' work"
         } else {
             "overlap it with compute on another stream, or send less"
         };
@@ -218,7 +240,7 @@ impl ProfileSummary {
         };
         let untraced = notable(CauseKind::Untraced, 50.0).map(|cause| {
             let time = duration(cause.idle_us);
-            during(cause, format!("For {time} of the idle time, the trace shows no host work that leads to a launch: there was nothing to do, or the host was not recorded."))
+            during(cause, format!("For {time} of the idle time, the trace does not show what led to the next launch, so no cause is given."))
         });
         let queued = notable(CauseKind::Queued, 25.0).map(|cause| {
             let time = duration(cause.idle_us);
@@ -236,6 +258,7 @@ impl ProfileSummary {
         let host = host.map(|cause| {
             let (name, time) = (quoted(&cause.name), duration(cause.idle_us));
             let remedy = match percent(cause.idle_us, host_us) >= STANDS_OUT_PCT {
+                _ if is_pacing(&cause.name) => "That paces the program, and is no fault.".into(),
                 true => "Make it faster, or run it beside the GPU's work.".into(),
                 false => format!(
                     "But {} go to many operations in all, so the host cannot keep up: give each more \
@@ -269,6 +292,11 @@ impl ProfileSummary {
         let (rank, wait) = (slow.rank, duration(slow.others_wait_us));
         let text =
             format!("Rank {rank} is the straggler: the others wait {wait} for it in collectives.");
+        let text = match Vec::from_iter(slow.as_late.iter().take(8).map(u64::to_string)).join(", ")
+        {
+            none if none.is_empty() => text,
+            ranks => format!("{text} About as late: {ranks}."),
+        };
         let Some(cause) = &slow.cause else {
             return Some(plain(
                 text + " No one kernel or host span accounts for that.",
@@ -332,13 +360,15 @@ impl ProfileSummary {
     }
 
     fn profiler_note(&self) -> Option<String> {
-        (percent(self.profiler_us, self.total_duration_us) >= NOTABLE_PCT).then(|| {
-            format!(
-                "The profiler took {} to start and stop. This advice is for the other {}.",
-                duration(self.profiler_us),
-                duration(self.run_us()),
-            )
-        })
+        (!self.is_excerpt && percent(self.profiler_us, self.total_duration_us) >= NOTABLE_PCT).then(
+            || {
+                format!(
+                    "The profiler took {} to start and stop. This advice is for the other {}.",
+                    duration(self.profiler_us),
+                    duration(self.run_us()),
+                )
+            },
+        )
     }
 
     fn throttling_advice(&self) -> impl Iterator<Item = String> {

@@ -43,7 +43,7 @@ impl fmt::Display for Bottleneck {
         f.pad(match self {
             Self::Transfer => "memory transfer",
             Self::Collectives => "collective communication",
-            Self::Idle => "an idle GPU, waiting for the host",
+            Self::Idle => "an idle GPU",
             Self::NoDeviceWork => "unknown, as there is no GPU work",
             Self::Compute | Self::Synchronization => self.name(),
         })

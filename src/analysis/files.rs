@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use foldhash::{HashMap, HashSet};
+
 use super::lineage::Lineage;
 use super::ranks::{self, Member};
 use super::units::natural_order;
 use super::{ProfileSummary, html};
-use crate::format::{TraceReader, split_number};
+use crate::format::TraceReader;
 use crate::sys::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -20,10 +22,10 @@ impl TraceReader {
     ///
     /// The report and the JSON gain a row for each rank, the straggler, and each collective's
     /// waiting and transfer. The other figures are the straggler's, or else the first rank's. A
-    /// file's rank is the one that it declares, or the last number in its name, or its position.
+    /// file's rank is the one that it declares, or the number in its name, or its position.
     ///
     /// # Errors
-    /// As [`open`](Self::open). [`ErrorKind::InvalidInput`] if there is no file.
+    /// As [`open`](Self::open). [`ErrorKind::InvalidInput`] if there is no file, or two files declare one rank.
     pub fn summarize_ranks(&self, paths: &[impl AsRef<Path>]) -> Result<ProfileSummary> {
         self.summarize_files(paths).map(|(summary, _)| summary)
     }
@@ -55,12 +57,12 @@ impl TraceReader {
         for path in paths {
             files.extend(traces_at(path.as_ref())?);
         }
-        let mut summaries = self.clone().attributes(false).summarize_each(&files)?;
-        if summaries.len() < 2 {
-            let none = || Error::new(ErrorKind::InvalidInput, "no trace file was given");
-            return summaries.pop().zip(files.pop()).ok_or_else(none);
+        let read = self.clone().attributes(false).summarize_each(&files);
+        let (mut files, mut summaries, mut warnings) = usable(files, read, paths)?;
+        if let ([file], [summary]) = (&files[..], &mut summaries[..]) {
+            summary.warnings.append(&mut warnings);
+            return Ok((summaries.remove(0), file.clone()));
         }
-        let mut warnings = Vec::new();
         for (file, summary) in files.iter().zip(&summaries) {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             warnings.extend(
@@ -73,7 +75,7 @@ impl TraceReader {
                 warnings.push(format!("{name}: it has no GPU work, so it has no row"));
             }
         }
-        let numbers = rank_numbers(&files, &summaries);
+        let numbers = rank_numbers(&files, &summaries)?;
         let member = |(&rank, file)| {
             Some(Member {
                 rank,
@@ -101,7 +103,7 @@ impl TraceReader {
         Ok((summary, files.swap_remove(position)))
     }
 
-    fn summarize_each(&self, files: &[PathBuf]) -> Result<Vec<ProfileSummary>> {
+    fn summarize_each(&self, files: &[PathBuf]) -> Vec<Result<ProfileSummary>> {
         let (queue, done) = (Mutex::new(files.iter().enumerate()), Mutex::new(Vec::new()));
         let next = || lock(&queue).next();
         let read = || {
@@ -122,6 +124,32 @@ impl TraceReader {
         done.sort_by_key(|(position, _)| *position);
         done.into_iter().map(|(_, summary)| summary).collect()
     }
+}
+
+/// The files that could be read, their summaries, and a warning for each other. A folder may hold
+/// other things than traces, so only a file that was `named` has to be one.
+fn usable(
+    files: Vec<PathBuf>,
+    read: Vec<Result<ProfileSummary>>,
+    named: &[impl AsRef<Path>],
+) -> Result<(Vec<PathBuf>, Vec<ProfileSummary>, Vec<String>)> {
+    let (mut kept, mut summaries, mut errors) = (Vec::new(), Vec::new(), Vec::new());
+    for (file, summary) in files.into_iter().zip(read) {
+        match summary {
+            Ok(summary) => {
+                kept.push(file);
+                summaries.push(summary);
+            }
+            Err(error) if named.iter().any(|path| path.as_ref() == file) => return Err(error),
+            Err(error) => errors.push(error),
+        }
+    }
+    if kept.is_empty() {
+        let none = || Error::new(ErrorKind::InvalidInput, "no trace file was given");
+        return Err(errors.into_iter().next().unwrap_or_else(none));
+    }
+    let warnings = errors.iter().map(|error| format!("left out: {error}"));
+    Ok((kept, summaries, warnings.collect()))
 }
 
 fn without_packing(file: &Path) -> String {
@@ -157,15 +185,37 @@ fn traces_at(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// The first way of numbering the files that gives each a number of its own.
-fn rank_numbers(files: &[PathBuf], summaries: &[ProfileSummary]) -> Vec<u64> {
-    let in_name = |file: &PathBuf| {
-        let name = without_packing(file);
-        split_number(name.trim_end_matches(|c: char| !c.is_ascii_digit())).1
-    };
+fn rank_numbers(files: &[PathBuf], summaries: &[ProfileSummary]) -> Result<Vec<u64>> {
+    let mut declaring = HashMap::default();
+    for (file, summary) in files.iter().zip(summaries) {
+        if let Some(rank) = summary.rank
+            && let Some(other) = declaring.insert(rank, file)
+        {
+            let (first, second) = (other.display(), file.display());
+            let message =
+                format!("{first} and {second} are both rank {rank}: give one file for each rank");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+    }
     let declared: Option<Vec<u64>> = summaries.iter().map(|summary| summary.rank).collect();
-    let named: Option<Vec<u64>> = files.iter().map(in_name).collect();
+    let named: Option<Vec<u64>> = files.iter().map(|file| number_in_name(file)).collect();
     let are_distinct =
-        |numbers: &Vec<u64>| foldhash::HashSet::<&u64>::from_iter(numbers).len() == numbers.len();
+        |numbers: &Vec<u64>| HashSet::<&u64>::from_iter(numbers).len() == numbers.len();
     let found = [declared, named].into_iter().flatten().find(are_distinct);
-    found.unwrap_or_else(|| (0..files.len() as u64).collect())
+    Ok(found.unwrap_or_else(|| (0..files.len() as u64).collect()))
+}
+
+/// The number after the word "rank", or else the last that is too short for a time or a process id.
+fn number_in_name(file: &Path) -> Option<u64> {
+    let numbers = |text: &str| -> Vec<u64> {
+        let runs = text.split(|c: char| !c.is_ascii_digit());
+        runs.filter(|run| run.len() <= 4)
+            .filter_map(|run| run.parse().ok())
+            .collect()
+    };
+    let name = without_packing(file).to_ascii_lowercase();
+    let after_word = name
+        .rsplit_once("rank")
+        .and_then(|(_, rest)| numbers(rest).first().copied());
+    after_word.or_else(|| numbers(&name).pop())
 }

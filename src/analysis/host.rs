@@ -126,5 +126,6 @@ pub(super) fn run_ns(trace: &Trace, steps: &Steps) -> Range<i64> {
     let on_device = extent(&mut trace.events.iter().filter(|event| event.kind.is_work()));
     let both = on_host.into_iter().chain(on_device);
     let run = both.reduce(|host, device| host.start.min(device.start)..host.end.max(device.end));
+    let run = run.map(|run| run.start.max(trace.excerpt_from_ns.unwrap_or(i64::MIN))..run.end);
     run.filter(|run| !run.is_empty()).unwrap_or(whole)
 }

@@ -38,7 +38,7 @@ pub(super) enum CauseKind {
     LaunchLatency,
     /// The work was launched long ago, and waits for another stream, device or process.
     Queued,
-    /// The trace shows nothing on the host that leads to the launch.
+    /// The trace does not show what on the host leads to the launch.
     Untraced,
 }
 
@@ -295,7 +295,7 @@ fn rows(lineage: &Lineage, blame: Blame) -> Vec<IdleCause> {
         let name = match kind {
             CauseKind::LaunchLatency => "(launch latency)",
             CauseKind::Queued => "(queued, waiting on the device)",
-            CauseKind::Untraced => "(nothing traced)",
+            CauseKind::Untraced => "(unknown)",
             CauseKind::Host | CauseKind::Sync => {
                 without_step_number(&lineage.trace.names[name as usize])
             }

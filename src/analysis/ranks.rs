@@ -37,8 +37,9 @@ pub(super) struct Rank {
     pub compute_us: f64,
     pub idle_us: f64,
     pub collective_us: f64,
-    /// The part of its collectives in which it waited for another rank.
-    pub collective_wait_us: f64,
+    /// The part of its collectives in which it waited for another rank. `None` if the largest of
+    /// them could not be paired with those of the other ranks.
+    pub collective_wait_us: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -51,6 +52,8 @@ pub(super) struct Straggler {
     pub excess_us: f64,
     /// How much longer the median of the other ranks waits.
     pub others_wait_us: f64,
+    /// The other ranks that wait hardly more than it does.
+    pub as_late: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -130,7 +133,7 @@ pub(super) fn compare(members: &[Member], warnings: &mut Vec<String>) -> Ranks {
         compute_us: member.device.compute_us,
         idle_us: member.idle_us(),
         collective_us: member.device.collective_us,
-        collective_wait_us: us(wait_ns),
+        collective_wait_us: member.is_paired(&collectives).then(|| us(wait_ns)),
     };
     let rows: Vec<_> = members.iter().zip(waits_ns).map(row).collect();
     Ranks {
@@ -146,6 +149,15 @@ impl Member<'_> {
         self.file.run_us() - self.device.busy_us
     }
 
+    fn is_paired(&self, paired: &[Collective]) -> bool {
+        let largest = self
+            .device
+            .work
+            .iter()
+            .find(|work| work.kind == WorkKind::Collective);
+        largest.is_some_and(|largest| paired.iter().any(|other| other.name == largest.name))
+    }
+
     fn time_in(&self, work: &KernelSummary) -> f64 {
         let same = self.device.work.iter().find(|own| own.name == work.name);
         same.map_or(0.0, |own| own.total_us)
@@ -159,18 +171,13 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 fn straggler(members: &[Member], rows: &[Rank]) -> Option<Straggler> {
-    let taking_part = (0..rows.len()).filter(|&at| !members[at].device.collective_runs.is_empty());
-    let by_wait = |a: &usize, b: &usize| {
-        rows[*a]
-            .collective_wait_us
-            .total_cmp(&rows[*b].collective_wait_us)
-    };
-    let last = taking_part.clone().min_by(by_wait)?;
+    let taking_part = (0..rows.len()).filter(|&at| rows[at].collective_wait_us.is_some());
+    let wait_us = |at: usize| rows[at].collective_wait_us.unwrap_or(0.0);
+    let last = taking_part
+        .clone()
+        .min_by(|a, b| wait_us(*a).total_cmp(&wait_us(*b)))?;
     let others = || taking_part.clone().filter(|at| *at != last);
-    let (own_us, others_us) = (
-        rows[last].collective_wait_us,
-        median(others().map(|at| rows[at].collective_wait_us)),
-    );
+    let (own_us, others_us) = (wait_us(last), median(others().map(wait_us)));
     // Ranks that take turns at being last all wait about as long.
     if percent(others_us - own_us, rows[last].total_us) < NOTABLE_WAIT_PCT
         || own_us * 2.0 > others_us
@@ -215,5 +222,9 @@ fn straggler(members: &[Member], rows: &[Rank]) -> Option<Straggler> {
         cause_is_on_host: cause.is_some_and(|cause| cause.1),
         excess_us: cause.map_or(0.0, |cause| cause.2),
         others_wait_us: others_us - own_us,
+        as_late: others()
+            .filter(|at| wait_us(*at) - own_us < (others_us - own_us) / 4.0)
+            .map(|at| rows[at].rank)
+            .collect(),
     })
 }

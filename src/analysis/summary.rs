@@ -45,6 +45,8 @@ pub struct ProfileSummary {
     pub(super) rank: Option<u64>,
     /// So much device work is missing from the trace that idle time means nothing.
     pub(super) lacks_work: bool,
+    /// Only some of the trace's steps were kept.
+    pub(super) is_excerpt: bool,
     /// The names of work whose duration cannot be trusted.
     pub(super) overruns: Vec<String>,
 }
@@ -243,6 +245,7 @@ pub(super) fn summarize(lineage: &Lineage) -> ProfileSummary {
         ranks: Ranks::default(),
         rank: trace.rank,
         lacks_work: trace.lacks_work,
+        is_excerpt: trace.excerpt_from_ns.is_some(),
         overruns: trace
             .overruns
             .iter()

@@ -111,7 +111,7 @@ const COMMUNICATION_LIBRARIES: [&str; 8] = [
 ];
 
 /// Runs of words in the kernels of engines that bring collectives of their own.
-const COLLECTIVE_PHRASES: [&str; 22] = [
+const COLLECTIVE_PHRASES: [&str; 24] = [
     // XLA, PyTorch's symmetric memory, TensorRT-LLM, FlashInfer and most others.
     " all reduce ",
     " allreduce ",
@@ -125,11 +125,13 @@ const COLLECTIVE_PHRASES: [&str; 22] = [
     " collective permute ",
     " collective broadcast ",
     " multimem ",
+    " symmetric memory ",
     // vLLM, SGLang and AITER.
     " cross device reduce ",
     " quickreduce ",
     // Transformer Engine.
     " userbuffers ",
+    " kuserbuffers ",
     // Expert parallelism: DeepEP, pplx-kernels, MoRI and TensorRT-LLM.
     " deep ep ",
     " a 2 a ",

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use foldhash::HashMap;
+
 use super::{Event, Kind, Trace, parents_first};
 use crate::{Error, ErrorKind, Result};
 
@@ -70,13 +72,16 @@ impl Trace {
     }
 
     fn first_track_of(&self, matches: impl Fn(&Event) -> bool) -> Vec<u32> {
-        let (mut track, mut until_ns) = (None, i64::MIN);
+        let (mut track, mut ends_ns) = (None, HashMap::default());
         let mut is_step = |event: &Event| {
             let on_track =
                 self.ids(event).is_some() || *track.get_or_insert(event.track) == event.track;
-            // One of the same name inside a step is part of it.
-            let is_step = on_track && event.end_ns > until_ns;
-            until_ns = until_ns.max(if is_step { event.end_ns } else { i64::MIN });
+            // One of the same name inside a step of its own trace is part of that.
+            let until_ns = ends_ns
+                .entry(self.trace_ids.get(event.serial))
+                .or_insert(i64::MIN);
+            let is_step = on_track && event.end_ns > *until_ns;
+            *until_ns = if is_step { event.end_ns } else { *until_ns };
             is_step
         };
         let events = (0u32..).zip(&self.events);
@@ -145,11 +150,27 @@ impl Trace {
             let message = format!("no step from {} to {}: {has}", wanted.start(), wanted.end());
             return Err(Error::new(ErrorKind::InvalidInput, message));
         };
+        let is_kept = |index: usize| {
+            steps
+                .of(index)
+                .is_some_and(|step| wanted.contains(&numbers[step]))
+        };
+        // A device that runs behind the host is still busy with earlier steps when these begin.
+        let work = || {
+            self.events
+                .iter()
+                .enumerate()
+                .filter(|(_, event)| event.kind.is_work())
+        };
+        let earlier = work().take_while(|(index, _)| !is_kept(*index));
+        let earlier_ns = earlier.map(|(_, event)| event.end_ns).max();
+        let first_ns = work()
+            .find(|(index, _)| is_kept(*index))
+            .map(|(_, event)| event.start_ns);
+        self.excerpt_from_ns = Some(earlier_ns.min(first_ns).unwrap_or(i64::MIN));
         let mut positions = 0..;
-        self.events.retain(|_| {
-            let step = positions.next().and_then(|index| steps.of(index));
-            step.is_some_and(|step| wanted.contains(&numbers[step]))
-        });
+        self.events
+            .retain(|_| positions.next().is_some_and(is_kept));
         self.flows
             .retain(|flow| (from_ns..=to_ns).contains(&flow.time_ns));
         for counter in &mut self.counters {

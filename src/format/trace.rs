@@ -57,6 +57,8 @@ pub struct Trace {
     pub(crate) lacks_work: bool,
     /// The names of work whose end was recorded far too late.
     pub(crate) overruns: Vec<u32>,
+    /// If only some steps were kept: when the devices had finished the earlier ones.
+    pub(crate) excerpt_from_ns: Option<i64>,
     /// What the user said that steps are called.
     pub(crate) step_name: Option<String>,
 }
@@ -262,6 +264,7 @@ impl Trace {
             rank: None,
             lacks_work: false,
             overruns: Vec::new(),
+            excerpt_from_ns: None,
             step_name: None,
         }
     }

@@ -104,7 +104,7 @@ fn the_slow_request_is_split_into_its_parts_beside_a_typical_one() {
 fn a_gap_before_a_request_arrives_is_not_blamed_on_it() {
     let found = report(otlp(&[request(1, 0, 0), request(2, 5000, 0)].concat())).json();
     let causes = [
-        ("(nothing traced)", 4600.0),
+        ("(unknown)", 4600.0),
         ("tokenize", 200.0),
         ("request", 100.0),
     ];
@@ -307,4 +307,56 @@ fn a_chain_of_100_000_spans_is_converted_and_analysed() {
         column(&report(converted).json()["host_spans"], "self_us"),
         [("call", 299_998.0)]
     );
+}
+
+#[test]
+fn a_chosen_step_of_a_gpu_that_runs_behind_the_host_is_not_idle() {
+    let steps = ["ProfilerStep#0", "ProfilerStep#1", "ProfilerStep#2"];
+    let events = (0..).zip(steps).flat_map(|(step, name)| {
+        [
+            ("user_annotation", name, 1, step * 100, step * 100 + 100, 0),
+            (
+                "cuda_runtime",
+                "cudaLaunchKernel",
+                1,
+                step * 100 + 1,
+                step * 100 + 5,
+                step + 1,
+            ),
+            (
+                "kernel",
+                "gemm",
+                7,
+                step * 1000 + 10,
+                step * 1000 + 1010,
+                step + 1,
+            ),
+        ]
+    });
+    let found = tenzr(
+        &["report", "-", "--json", "--steps", "2"],
+        pytorch(&Vec::from_iter(events)),
+    )
+    .json();
+    assert_eq!(found["idle_causes"], json!([]));
+    assert!(
+        advice(&found).contains("(100.0% of") && !advice(&found).contains("profiler"),
+        "{found}"
+    );
+}
+
+#[test]
+fn concurrent_steps_stay_apart_and_a_wait_for_the_display_is_no_fault() {
+    let step = |trace, end| span(trace, (1, 0), "step", (0, end), &[]);
+    let found = report(otlp(&[step(1, 90), step(2, 50)])).json();
+    assert_eq!(
+        column(&found["steps"], "total_us"),
+        [("step", 90.0), ("step", 50.0)]
+    );
+    let found = report(chrome(&[
+        ("kernel", "draw", 0, 3),
+        ("api", "vkQueuePresentKHR", 3, 16),
+    ]))
+    .json();
+    assert!(advice(&found).contains("is no fault"), "{found}");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::helpers::{Ran, advice, column, report, tenzr};
+use crate::helpers::{Ran, advice, chrome, column, report, tenzr, text};
 
 pub fn path(name: &str) -> String {
     format!("{}/tests/fixtures/cases/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -244,4 +244,56 @@ fn jaegers_download_and_the_collectors_files_open() {
             json!(["duplicate spans left out: 2"])
         );
     }
+}
+
+/// The report on a folder of ranks, each of which computes for so long before one collective.
+fn ranks(collective: &str, compute_us: &[u32], other_files: &[(&str, &str)]) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    for (rank, &us) in compute_us.iter().enumerate() {
+        let trace = chrome(&[("kernel", "gemm", 0, us), ("kernel", collective, us, 1000)]);
+        let name = format!("rank{rank}.170000000{rank}.pt.trace.json");
+        std::fs::write(folder.path().join(name), trace).unwrap();
+    }
+    for (name, content) in other_files {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+    tenzr(&["report", text(folder.path()), "--json"], "")
+}
+
+#[test]
+fn a_rank_that_waits_for_many_is_not_told_to_send_less() {
+    let found = ranks("ncclAllReduce", &[100, 900, 900, 900], &[]).json();
+    assert!(
+        advice(&found).contains("even out") && !advice(&found).contains("send less"),
+        "{found}"
+    );
+    let found = ranks("ncclAllReduce", &[100, 100, 900, 900], &[]).json();
+    assert_eq!(
+        (&found["straggler"]["rank"], &found["straggler"]["as_late"]),
+        (&json!(2), &json!([3]))
+    );
+}
+
+#[test]
+fn waiting_that_cannot_be_known_is_not_given_as_none() {
+    let found = ranks("ncclDevKernel_SendRecv", &[100, 900], &[]).json();
+    assert_eq!(
+        found["ranks"][0].get("collective_wait_us"),
+        Some(&Value::Null)
+    );
+    assert!(advice(&found).contains("waiting is unknown"), "{found}");
+}
+
+#[test]
+fn a_folders_other_files_cost_only_themselves_and_a_rank_cannot_be_there_twice() {
+    let found = ranks(
+        "ncclAllReduce",
+        &[100, 900],
+        &[("config.json", r#"{"lr":1}"#)],
+    )
+    .json();
+    assert_eq!(found["straggler"]["rank"], 1);
+    assert_warns(&found, &["left out", "config.json"]);
+    let twice = [path("two-steps.json"), path("straggler/rank-0.json")];
+    tenzr(&["report", &twice[0], &twice[1]], "").refused(&["both rank 0"]);
 }

@@ -68,6 +68,12 @@ fn jaegers_json_has_the_parents_the_waits_and_the_events() {
     );
     let one_trace = &serde_json::from_str::<serde_json::Value>(JAEGER).unwrap()["data"][0];
     assert_eq!(report(one_trace.to_string()).json(), found);
+    let wrapped =
+        report(JAEGER.replace("\"duration\":500", "\"duration\":18446744073709551000")).json();
+    assert_eq!(
+        column(&wrapped["host_spans"], "total_us"),
+        [("request", 900.0)]
+    );
     report(r#"{"data":[{"name":"left-pad"}]}"#).refused(&["not a trace"]);
 }
 

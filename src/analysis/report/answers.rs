@@ -14,13 +14,7 @@ const REQUEST_ROWS: usize = 5;
 
 pub(super) fn ranks(f: &mut Formatter, ranks: &Ranks) -> fmt::Result {
     let rows = ranks.rows.iter().map(|row| {
-        let times = [
-            row.total_us,
-            row.compute_us,
-            row.idle_us,
-            row.collective_us,
-            row.collective_wait_us,
-        ];
+        let times = [row.total_us, row.compute_us, row.idle_us, row.collective_us];
         let is_straggler = ranks
             .straggler
             .as_ref()
@@ -28,7 +22,8 @@ pub(super) fn ranks(f: &mut Formatter, ranks: &Ranks) -> fmt::Result {
         let mark = if is_straggler { "  ← straggler" } else { "" };
         let cells = [row.rank.to_string()]
             .into_iter()
-            .chain(times.map(duration));
+            .chain(times.map(duration))
+            .chain([row.collective_wait_us.map_or("unknown".into(), duration)]);
         (cells.collect(), short(&row.device) + mark)
     });
     let header = [
@@ -143,10 +138,12 @@ pub(super) fn idle_causes(f: &mut Formatter, summary: &ProfileSummary) -> fmt::R
     )
 }
 
-/// All of a few steps, or the slowest of many.
+/// All of a few steps, or of many the longest and the busiest.
 pub(super) fn steps(f: &mut Formatter, steps: &[Step]) -> fmt::Result {
     let mut shown: Vec<_> = steps.iter().enumerate().collect();
     shown.sort_by(|a, b| b.1.total_us.total_cmp(&a.1.total_us));
+    let rest = (OTHER_ROWS / 2).min(shown.len());
+    shown[rest..].sort_by(|a, b| b.1.busy_us.total_cmp(&a.1.busy_us));
     shown.truncate(OTHER_ROWS);
     shown.sort_by_key(|(position, _)| *position);
     let rows = shown.into_iter().map(|(position, step)| {

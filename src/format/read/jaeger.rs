@@ -81,8 +81,8 @@ fn span(cursor: &mut Cursor, offset: u64) -> Scan<(Span, String)> {
             b"spanID" => span.span_id = id(cursor)?,
             b"operationName" => span.name = cursor.text()?.into(),
             b"processID" => process = cursor.text()?.into(),
-            b"startTime" => span.start_ns = cursor.fixed_point("startTime", 3)?,
-            b"duration" => duration_ns = cursor.fixed_point("duration", 3)?,
+            b"startTime" => span.start_ns = time_ns(cursor)?,
+            b"duration" => duration_ns = time_ns(cursor)?,
             b"tags" => cursor.array(|cursor| tag(cursor, &mut span.attributes).map(drop))?,
             b"logs" => cursor.array(|cursor| log(cursor).map(|event| span.events.push(event)))?,
             b"references" => cursor.array(|cursor| {
@@ -99,9 +99,16 @@ fn span(cursor: &mut Cursor, offset: u64) -> Scan<(Span, String)> {
     let end_ns = span
         .start_ns
         .zip(duration_ns)
-        .map(|(start, length)| start + length);
+        .map(|(start, length)| start.saturating_add(length));
     span.end_ns = end_ns.filter(|ns| *ns < json::MAX_NS);
     Ok((span, process))
+}
+
+/// Microseconds. Jaeger writes a negative duration as an unsigned one, which must cost only its span.
+fn time_ns(cursor: &mut Cursor) -> Scan<Option<i64>> {
+    Ok(cursor
+        .scalar()?
+        .and_then(|text| json::fixed_point(&text, 3)))
 }
 
 /// The span that a reference names, or nothing if it is only a link.
