@@ -20,6 +20,14 @@ impl Began {
         }
     }
 
+    /// Notes that the request began before any span that is known, at a time that is not.
+    pub fn within_older_request(self) -> Self {
+        Self {
+            request_ns: 1,
+            ..self
+        }
+    }
+
     /// Takes in the spans that lie further out.
     pub fn inside(self, outer: Self) -> Self {
         let known = |times: [u64; 2]| times.into_iter().filter(|time| *time != 0);

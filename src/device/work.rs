@@ -272,5 +272,8 @@ pub(crate) fn began(handle: &Handle, parent: &SpanContext) -> Began {
         }
         None::<()>
     });
-    began
+    match handle.spans().is_inside_foreign() {
+        true => began.within_older_request(),
+        false => began,
+    }
 }

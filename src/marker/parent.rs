@@ -104,11 +104,13 @@ impl Parent {
 #[doc(hidden)]
 impl Parent {
     /// A span of another tracer. Unless it is remote, its sampling decision stands as it is.
+    /// A nested one has a parent in this process, so its request began before `start`.
     pub fn foreign(
         (trace_id, span_id, flags): (u128, u64, u8),
         remote: bool,
         tracestate: String,
         start: Option<Instant>,
+        is_nested: bool,
     ) -> Option<Self> {
         let carried = (!tracestate.is_empty()).then(|| {
             Arc::new(Carried {
@@ -123,7 +125,13 @@ impl Parent {
             remote,
             carried,
         };
-        Self::new(context, Began::at(start.map_or(0, clock::at))).filter(|_| trace_id != 0)
+        let began = Began::at(start.map_or(0, clock::at));
+        let began = if is_nested {
+            began.within_older_request()
+        } else {
+            began
+        };
+        Self::new(context, began).filter(|_| trace_id != 0)
     }
 
     /// The trace id, the span id and the W3C flags.

@@ -12,7 +12,7 @@ use tenzr::marker::{self, Parent};
 use crate::attributes::Attributes;
 use crate::frame::{Frame, Pushed, Range, Standing, first_live};
 use crate::otel::{Current, Otel, Span};
-use crate::pipeline::{Pipeline, lock};
+use crate::pipeline::{Pipeline, lock, warn_unless_exported};
 use crate::variable::Variable;
 
 /// The variable that holds the innermost [`Range`].
@@ -152,6 +152,9 @@ impl<'py> Context<'py> {
                 .is_none_or(|outer| outer.ids().1 != own.ids().1)
         });
         let otel = self.otel.as_ref().filter(|_| is_kept && has_own_ids);
+        if otel.is_some_and(|otel| matches!(otel.span, Span::Foreign(_))) {
+            warn_unless_exported();
+        }
         let frame = Arc::new(Frame {
             pipeline,
             id,

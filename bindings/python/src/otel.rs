@@ -125,9 +125,15 @@ impl<'py> Current<'py> {
             Span::Foreign(span) => {
                 let (py, module) = (span.py(), self.otel.module.bind(span.py()));
                 let described = module.call_method1(intern!(py, "describe"), (span,)).ok()?;
-                let (ids, remote, tracestate, start_ns): (_, _, _, Option<i128>) =
+                let (ids, remote, tracestate, start_ns, is_nested): (_, _, _, Option<i128>, _) =
                     described.extract().ok()?;
-                Parent::foreign(ids, remote, tracestate, start_ns.and_then(instant))
+                Parent::foreign(
+                    ids,
+                    remote,
+                    tracestate,
+                    start_ns.and_then(instant),
+                    is_nested,
+                )
             }
         }
     }

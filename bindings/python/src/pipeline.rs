@@ -74,7 +74,21 @@ fn is_set_to(name: &str, value: &str) -> bool {
 
 fn has_destination() -> bool {
     has_endpoint("TRACES") && !is_set_to("OTEL_TRACES_EXPORTER", "none")
+        || is_set_to("OTEL_TRACES_EXPORTER", "console")
         || variable("TENZR_TRACE_FILE").is_some()
+}
+
+/// For a range inside an SDK's span. The SDK may well export, while tenzr only writes a file.
+pub fn warn_unless_exported() {
+    static CHECKED: std::sync::Once = std::sync::Once::new();
+    CHECKED.call_once(|| {
+        if !has_endpoint("TRACES") && !is_set_to("OTEL_TRACES_EXPORTER", "console") {
+            say(
+                "ranges are not exported, so SDK spans inside them will lack their parent in a \
+                 backend; set OTEL_EXPORTER_OTLP_ENDPOINT",
+            );
+        }
+    });
 }
 
 /// Keeps a worker that has been told to end from doing more while its spans are delivered.

@@ -216,3 +216,16 @@ def test_records_without_a_start_stay_inside_the_sdks_span(sdk):
     for name in "abcd":
         before_end = ended - sdk.capture.named(name)["ts"]
         assert 15_000 <= before_end <= (request.end_time - request.start_time) / 1e3 + 1
+
+
+def test_records_under_a_young_nested_span_stay_inside_the_request(sdk):
+    with sdk.span("request"):
+        tp.mark("began")
+        time.sleep(0.045)
+        with sdk.span("report"):
+            for name in "abc":
+                tp.record_stream_kernel(name, 0, 15_000)
+        tp.mark("ended")
+    began, ended = (sdk.capture.named(name)["ts"] for name in ("began", "ended"))
+    for name in "abc":
+        assert began <= sdk.capture.named(name)["ts"] <= ended - 15_000

@@ -74,6 +74,12 @@ impl OpenSpans {
         (!is_covered).then_some(foreign)
     }
 
+    /// Whether that library has a current span, with or without a range inside it.
+    pub(crate) fn is_inside_foreign(&self) -> bool {
+        let foreign = self.neighbours.foreign.get().and_then(|find| find(self));
+        foreign.is_some_and(|foreign| foreign.is_span())
+    }
+
     /// Enters a range or a stand-in: anything but a `tracing` span.
     #[inline]
     pub(crate) fn enter_range(&self, key: SpanKey) {

@@ -105,12 +105,15 @@ def swap_span(span: object) -> object:
     return earlier
 
 
-def describe(span: trace.Span) -> tuple[tuple[int, int, int], bool, str, int | None]:
-    """The ids of an SDK's span, whether it is remote, its `tracestate` and its start."""
+def describe(span: trace.Span) -> tuple[tuple[int, int, int], bool, str, int | None, bool]:
+    """The ids of an SDK's span, whether it is remote, its `tracestate`, its start, and whether it
+    has a parent in this process."""
     ids = span.get_span_context()
     state = ids.trace_state.to_header() if ids.trace_state else ""
     start_ns = getattr(span, "start_time", None)
-    return (ids.trace_id, ids.span_id, ids.trace_flags), ids.is_remote, state, start_ns
+    parent = getattr(span, "parent", None)
+    is_nested = parent is not None and not parent.is_remote
+    return (ids.trace_id, ids.span_id, ids.trace_flags), ids.is_remote, state, start_ns, is_nested
 
 
 def resource(span: trace.Span | None) -> dict[str, object] | None:
