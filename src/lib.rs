@@ -71,7 +71,14 @@ pub use setup::{Builder, Guard, TenzrLayer};
 
 #[cfg(all(doctest, feature = "wgpu-30-auto"))]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/engines.md")]
+#[doc = include_str!("../docs/gpu.md")]
+#[doc = include_str!("../docs/gpu-sampling.md")]
+struct GpuManual;
+
+#[cfg(all(doctest, feature = "nvtx", feature = "roctx"))]
+#[doc = include_str!("../docs/nvtx-roctx.md")]
+struct VendorManual;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/spans.md")]

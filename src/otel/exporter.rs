@@ -1,16 +1,31 @@
 //! A user's `SpanExporter` behind tenzr's batching and accounting.
 
+use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::task::spawn_blocking;
+use tokio::sync::oneshot;
 
 use super::opentelemetry_sdk::trace::SpanExporter;
 use super::{opentelemetry, span_data};
 use crate::export::delivery::{Attempt, Flushed, Outcome, Transport};
 use crate::export::otlp::Resource;
+use crate::sys::thread;
 
-/// Exporters block or use tokio as they please, and a blocking thread of the runtime allows both.
+/// Runs an exporter's call on a thread where it may block and use tokio. tokio's own `spawn_blocking`
+/// panics at the thread limit. `None` inside means that the call panicked.
+async fn on_own_thread<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<Option<T>> {
+    let (runtime, (answer, answered)) = (tokio::runtime::Handle::current(), oneshot::channel());
+    thread::spawn("tenzr-io", move || {
+        thread::mute();
+        let _runtime = runtime.enter();
+        let _ = answer.send(call());
+    })?;
+    Ok(answered.await.ok())
+}
+
 pub(super) struct ExporterTransport<E>(Arc<E>);
 
 impl<E: SpanExporter> ExporterTransport<E> {
@@ -28,13 +43,20 @@ impl<E: SpanExporter + 'static> Transport for ExporterTransport<E> {
                 let _quiet = opentelemetry::Context::enter_telemetry_suppressed_scope();
                 pollster::block_on(exporter.export(spans))
             };
-            match spawn_blocking(export).await {
-                Ok(Ok(())) => Outcome::Accepted {
+            match on_own_thread(export).await {
+                Ok(Some(Ok(()))) => Outcome::Accepted {
                     rejected: 0,
                     warning: String::new(),
                 },
-                Ok(Err(error)) => Outcome::Refused(format!("the span exporter failed: {error}")),
-                Err(_) => Outcome::Refused("the span exporter panicked".into()),
+                Ok(Some(Err(error))) => {
+                    Outcome::Refused(format!("the span exporter failed: {error}"))
+                }
+                Ok(None) => Outcome::Refused("the span exporter panicked".into()),
+                Err(error) => Outcome::Retry {
+                    unreachable: false,
+                    after: None,
+                    error: format!("cannot start a thread for the span exporter: {error}"),
+                },
             }
         })
     }
@@ -48,7 +70,7 @@ impl<E: SpanExporter + 'static> Transport for ExporterTransport<E> {
             flushed.and(if last { exporter.shutdown() } else { Ok(()) })
         };
         Some(Box::pin(async {
-            let error = spawn_blocking(finish).await.ok()?.err()?;
+            let error = on_own_thread(finish).await.ok()??.err()?;
             Some(format!("the span exporter failed to flush: {error}"))
         }))
     }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::stats::{LossReason, Losses, Stats};
 use crate::sys::sync::lock;
@@ -20,8 +21,8 @@ struct Tally {
 struct Totals {
     /// One for each exporter. Every span that is queued enters all of them.
     tallies: Vec<Tally>,
-    /// Grows with each answer from a destination. While it does, a flush keeps waiting.
-    answered: u64,
+    /// When a destination last answered. While answers keep coming, a flush keeps waiting.
+    answered_at: Option<Instant>,
     /// How many spans had been queued when the accounts were closed.
     closed_at: Option<u64>,
     /// Each sink that can block, and whether it is in a call now.
@@ -57,8 +58,8 @@ impl Accounts {
         counter.fetch_add(spans, Relaxed);
     }
 
-    pub fn answered(&self) -> u64 {
-        lock(&self.totals).answered
+    pub fn answered_at(&self) -> Option<Instant> {
+        lock(&self.totals).answered_at
     }
 
     pub fn watch(self: &Arc<Self>, name: &'static str) -> Activity {
@@ -145,7 +146,7 @@ impl Activity {
 
     /// Counts as an answer, so that a flush waits on.
     pub fn note_progress(&self) {
-        lock(&self.accounts.totals).answered += 1;
+        lock(&self.accounts.totals).answered_at = Some(Instant::now());
     }
 }
 
@@ -160,7 +161,9 @@ impl Account {
     fn update(&self, answered: u64, change: impl FnOnce(&mut Tally)) {
         let mut totals = lock(&self.accounts.totals);
         if totals.closed_at.is_none() {
-            totals.answered += answered;
+            if answered > 0 {
+                totals.answered_at = Some(Instant::now());
+            }
             change(&mut totals.tallies[self.index]);
         }
     }

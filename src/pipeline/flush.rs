@@ -33,8 +33,7 @@ impl Handle {
     /// cause. [`ErrorKind::Timeout`] if it gave up: those spans stay queued. If both happened, the kind
     /// is `Lost`, and the message tells of both.
     pub fn flush(&self) -> Result<()> {
-        let started = Instant::now();
-        self.collect_sources();
+        let started = self.collect_before_waiting();
         let answer = self.ask_since(started, Command::Flush);
         if self.is_orphaned() {
             return answer;
@@ -106,6 +105,14 @@ impl Handle {
         self.sources().iter().for_each(|it| it.flush(deadline));
     }
 
+    /// Collects from the sources, and returns the time from which the wait for the sinks counts.
+    /// A front end that is being dropped can overrun its share, which must not cost them theirs.
+    fn collect_before_waiting(&self) -> Instant {
+        let started = Instant::now();
+        self.collect_sources();
+        started + started.elapsed().saturating_sub(SOURCE_TIME)
+    }
+
     fn ask(&self, command: impl FnOnce(Arc<Reply>) -> Command) -> Result<()> {
         let answer = self.ask_since(Instant::now(), command);
         if !self.is_orphaned() {
@@ -137,7 +144,6 @@ impl Handle {
             return Err(Error::new(ErrorKind::InvalidState, message));
         }
         let accounts = &self.0.queue.accounts;
-        let (mut answered, mut last_answer) = (accounts.answered(), started);
         loop {
             if let Some(answer) = reply.wait(Duration::from_millis(50)) {
                 return answer;
@@ -146,10 +152,7 @@ impl Handle {
                 // A shutdown has overtaken this wait, and settled every span.
                 return reply.wait(Duration::ZERO).unwrap_or(Ok(()));
             }
-            let now_answered = accounts.answered();
-            if now_answered != answered {
-                (answered, last_answer) = (now_answered, Instant::now());
-            }
+            let last_answer = accounts.answered_at().map_or(started, |at| at.max(started));
             if last_answer.elapsed() > PATIENCE || started.elapsed() > LONGEST_WAIT {
                 let stats = accounts.stats();
                 let causes = [accounts.blocked_sink(), stats.last_error().map(Into::into)];
@@ -201,8 +204,7 @@ impl Handle {
         if self.is_orphaned() {
             return Ok(());
         }
-        let started = Instant::now();
-        self.collect_sources();
+        let started = self.collect_before_waiting();
         self.begin_shutdown();
         let answer = self.finish_shutdown(started);
         self.0.diagnostics.wait_until_written();

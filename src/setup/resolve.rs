@@ -192,7 +192,6 @@ impl Resolver<'_> {
         self.read(&["TENZR_OTEL_SPAN_EXT"], parse).unwrap_or(false)
     }
 
-    #[allow(clippy::needless_update)]
     fn settings(&mut self) -> Settings {
         let default = Settings::default();
         let propagators = self.shared_list(
@@ -252,7 +251,6 @@ impl Resolver<'_> {
                 .unwrap_or(default.max_links),
             propagate_trace: propagates("tracecontext"),
             propagate_baggage: propagates("baggage"),
-            ..default
         }
     }
 

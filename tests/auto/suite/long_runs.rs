@@ -55,7 +55,12 @@ fn memory_is_flat_over_a_long_run(api: Backend) {
     let (warm, later) = (run(1_000), run(3_000));
     assert!(guard.stats().made() >= 4 * 4_000);
     // The smallest thing that a frame could leave behind is a label, with its scope.
-    assert!(later - warm < 3_000 * 32, "{warm} bytes grew to {later}");
+    let most = 3_000 * 32;
+    // A pool of spare buffers can grow once, when the machine stalls. A leak goes on.
+    assert!(
+        later - warm < most || run(3_000) - later < most,
+        "{warm} bytes grew to {later}, and further"
+    );
 }
 
 #[cfg(target_os = "linux")]
