@@ -27,7 +27,8 @@ LEVELS = [
 
 def code(file: Path) -> str:
     """The file without its comments and unit tests, which may refer to anything."""
-    text = re.split(r"^#\[cfg\((?:all\()?test\b.*\nmod \w+ \{", file.read_text(), flags=re.M)[0]
+    tests = re.compile(r"^#\[cfg\((?:all\()?test\b.*\nmod \w+ \{", re.MULTILINE)
+    text = tests.split(file.read_text())[0]
     return re.sub(r"//.*", "", text)
 
 

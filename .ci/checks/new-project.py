@@ -83,7 +83,9 @@ def command_installs(source: str, *location: str | Path) -> None:
     report = json.loads(run(home / "bin/tenzr", "report", "trace.json", "--json", cwd=home))
     assert [device["busy_us"] for device in report["devices"]] == [40], report
     traced = (home / "bin/tenzr", "run", "--output", "run.json", "--", "vulkaninfo", "--summary")
-    ran = subprocess.run(traced, cwd=home, env=environment(), capture_output=True, text=True)
+    ran = subprocess.run(
+        traced, cwd=home, env=environment(), capture_output=True, text=True, check=False
+    )
     # The layer has loaded if it can name the device on which nothing ran.
     assert ran.returncode == 0 and "no GPU work was measured on" in ran.stderr, ran.stderr
     passed(f"the command installs from {source}, reports on a trace, and carries its Vulkan layer")

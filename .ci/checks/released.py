@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What each release offered is still there: its features, flags and JSON keys, and its examples run.
+"""Each release's features, flags and JSON keys are still there, and its examples run.
 
 A folder in released/ is written once, when its commit is released. api.py holds its api.txt."""
 

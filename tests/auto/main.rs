@@ -20,7 +20,6 @@ macro_rules! on_each_api {
 mod beside;
 mod process;
 #[cfg(target_os = "linux")]
-#[allow(dead_code, reason = "each test binary uses a part")]
 #[path = "../shifted_clock/mod.rs"]
 mod shifted_clock;
 #[path = "../support/mod.rs"]

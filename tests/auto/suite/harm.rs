@@ -119,7 +119,7 @@ fn with_the_idle_poll_off_spans_on_gl_wait_for_the_programs_poll() {
 
 fn dropping_the_device_delivers_work_in_flight(api: Backend) {
     let Rig { engine, watch } = Rig::new(api);
-    info_span!("request").in_scope(|| (0..3).for_each(|_| drop(engine.job())));
+    info_span!("request").in_scope(|| (0..3).for_each(|_| _ = engine.job()));
     drop(engine);
     assert_eq!(watch.spans().named("gpu_kernel: churn").len(), 3);
     assert_eq!(watch.messages(), [""; 0]);

@@ -153,6 +153,7 @@ impl Engine {
     ) -> Option<wgpu::SubmissionIndex> {
         let mut encoder = self.encoder();
         encode(&mut encoder);
+        #[allow(clippy::useless_conversion, reason = "only wgpu 31 returns an Option")]
         Option::from(self.queue.submit([encoder.finish()]))
     }
 
