@@ -67,9 +67,9 @@ def foreign_crates(item: str) -> set[str]:
     return set(re.findall(r"(?<![\w:])([a-z]\w*)::", item)) - allowed
 
 
-def without_private_paths(item: str) -> str:
-    """No program can name the module of a trait that seals another, so that may move."""
-    return re.sub(r"tenzr(::\w+)*::sealed::", "", item)
+def without_private_parts(item: str) -> str:
+    """No program can name the module of a trait that seals another, or a private field."""
+    return re.sub(r"tenzr(::\w+)*::sealed::|(?<=\w)\(_(, _)*\)$", "", item)
 
 
 def main() -> None:
@@ -79,10 +79,10 @@ def main() -> None:
         sys.exit("foreign types in the API:\n" + "\n".join(leaks))
     passed("no foreign type is where it is not allowed")
 
-    now = set(map(without_private_paths, items))
+    now = set(map(without_private_parts, items))
     for release in RELEASES:
         released = (release / "api.txt").read_text().splitlines()
-        gone = [item for item in released if without_private_paths(item) not in now]
+        gone = [item for item in released if without_private_parts(item) not in now]
         if gone:
             sys.exit(f"programs written for {release.name} need:\n" + "\n".join(gone))
         passed(f"the API has all {len(released)} lines of {release.name}")
