@@ -70,6 +70,11 @@ impl Fit {
         }
     }
 
+    /// What the unknown part of the drift adds to the uncertainty by `device_ns`.
+    pub fn spread_ns(self, device_ns: i128) -> u64 {
+        (self.drift_uncertainty * (device_ns - self.origin.device_ns).max(0) as f64) as u64
+    }
+
     /// The uncertainty that a fit made at `host_ns` will have, if its own bounds are loose.
     pub fn forecast_ns(&self, host_ns: u64) -> u64 {
         let age = host_ns.abs_diff(self.origin.host_ns) as f64;

@@ -83,7 +83,8 @@ impl DeviceClock {
     /// How far the latest spans may be from their true place, once any were placed.
     pub fn uncertainty_ns(&self) -> Option<u64> {
         let fit = self.calibration.fit()?;
-        Some(fit.uncertainty_ns + self.resolution_ns)
+        let spread_ns = self.last_end_ns.map_or(0, |end_ns| fit.spread_ns(end_ns));
+        Some((fit.uncertainty_ns + self.resolution_ns).saturating_add(spread_ns))
     }
 
     /// How far spans of work that runs at `host_ns` may be, unless the clock is calibrated again.

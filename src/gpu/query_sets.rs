@@ -3,9 +3,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// Metal's limit, less eight for the program's own sets.
-const METAL_DEFAULT: u32 = 24;
-const METAL_MOST: u32 = 32;
+/// Metal's limit, less eight for the program's own sets and for scopes on a bare profiler.
+const METAL_MOST: u32 = 24;
 const DEFAULT: u32 = 1_024;
 
 static METAL_SETS: AtomicU32 = AtomicU32::new(0);
@@ -25,7 +24,7 @@ impl SetLimit {
     pub fn new(configured: Option<u32>, is_metal: bool) -> Self {
         Self {
             max: match is_metal {
-                true => configured.unwrap_or(METAL_DEFAULT).min(METAL_MOST),
+                true => configured.unwrap_or(METAL_MOST).min(METAL_MOST),
                 false => configured.unwrap_or(DEFAULT),
             },
             live: AtomicU32::new(0),

@@ -36,7 +36,7 @@ pub fn check(tracing: Tracing, shifted: bool) {
     kernels.sort_by_key(|span| span.start_time_unix_nano);
     assert_eq!(kernels.len(), KERNELS as usize, "{}", spans.tree());
 
-    let (mut least_us, mut most_us) = (Vec::new(), Vec::new());
+    let (mut least_us, mut most_us, mut loosely_placed) = (Vec::new(), Vec::new(), 0);
     for (span, [before_ns, after_ns]) in kernels.into_iter().zip(truth.brackets_ns) {
         // The span is late by something between these two.
         let high_us = (span.start_time_unix_nano as i64 - before_ns) as f64 / 1e3;
@@ -51,9 +51,15 @@ pub fn check(tracing: Tracing, shifted: bool) {
             outside_us <= stated_us + TOLERANCE_US,
             "a kernel is {outside_us} µs out of place, with an uncertainty of {stated_us} µs"
         );
+        loosely_placed += u32::from(stated_us >= 50.0);
         least_us.push(outside_us);
         most_us.push(low_us.abs().max(high_us.abs()));
     }
+    let is_calibrated = !matches!(tracing, Tracing::Tracer);
+    assert!(
+        !is_calibrated || loosely_placed < KERNELS / 2,
+        "the driver's readings were not used"
+    );
     most_us.sort_by(f64::total_cmp);
     let (typical_us, worst_us) = (
         most_us[most_us.len() / 2],

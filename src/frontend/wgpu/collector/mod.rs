@@ -219,6 +219,8 @@ impl Collector {
             reusable = false;
         }
         results.retain(|result| result.pid != MUTED || !result.label.is_empty());
+        // Before the waits are noted: one that returns after that is no earlier than this.
+        let read_ns = now_ns();
         recording.note_waits(&self.waits);
         let period_ns = self.link.period_ns;
         let purpose = recording.current.purpose;
@@ -229,7 +231,7 @@ impl Collector {
         scopes.clear();
         let opened = recording.scopes();
         let (frame, log) = recording.parts();
-        let mut join = Join::new(frame, log, scopes, now_ns());
+        let mut join = Join::new(frame, log, scopes, read_ns);
         join.add(results);
         let Join {
             seen,
