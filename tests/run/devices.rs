@@ -107,5 +107,7 @@ fn a_device_that_gets_no_work_is_said_to_be_unused() {
             .filter(|line| line.starts_with("tenzr:")),
     );
     assert_eq!(lines.len(), 1, "{lines:?}");
-    assert!(lines[0].ends_with("the program submitted no dispatch, render pass or copy to it"));
+    assert!(lines[0].ends_with(
+        "the program submitted no dispatch, render pass or copy to it in a sampled trace"
+    ));
 }

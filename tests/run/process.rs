@@ -205,3 +205,14 @@ fn the_program_goes_on_if_the_command_is_stopped_or_killed() {
     let stdout = outcome.env("TMPDIR", temporary.path()).outcome().stdout;
     assert!(stdout.contains("total: 12000"), "{stdout}");
 }
+
+#[test]
+fn signals_that_the_program_ignores_neither_end_it_nor_stop_the_command() {
+    let script = r#"trap '' PIPE; exec "$0" run -- sh -c 'kill -PIPE $$; trap "" TSTP; kill -TSTP $PPID; sleep 0.2; exit 7'"#;
+    let mut command = std::process::Command::new("sh");
+    command
+        .args(["-c", script, env!("CARGO_BIN_EXE_tenzr")])
+        .env_clear();
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH"));
+    assert_eq!(command.output().unwrap().status.code(), Some(7));
+}

@@ -42,7 +42,9 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::pipeline::shut_down_with_interpreter();
-        tenzr::__vulkan::offer_traceparent(crate::context::traceparent_for_submit);
+        if !crate::pipeline::is_set_to("TENZR_RUN_PYTHON_PARENTS", "false") {
+            tenzr::__vulkan::offer_traceparent(crate::context::traceparent_for_submit);
+        }
         let categories = tenzr::hardware::Category::ALL.iter().map(|it| it.name());
         module.add(
             "CATEGORIES",

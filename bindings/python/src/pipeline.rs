@@ -68,7 +68,7 @@ fn has_endpoint(signal: &str) -> bool {
     own.is_some() || variable("OTEL_EXPORTER_OTLP_ENDPOINT").is_some()
 }
 
-fn is_set_to(name: &str, value: &str) -> bool {
+pub fn is_set_to(name: &str, value: &str) -> bool {
     variable(name).is_some_and(|set| set.trim().eq_ignore_ascii_case(value))
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libc::{c_int, sigset_t};
 
@@ -18,6 +19,22 @@ const NOT_PASSED_ON: [c_int; 8] = [
     libc::SIGTTIN,
     libc::SIGTTOU,
 ];
+
+/// What SIGPIPE did when the command was started. Rust's runtime replaces that before `main`.
+static ON_PIPE_BEFORE: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: the runtime is about to ignore the signal in any case.
+        ON_PIPE_BEFORE.store(
+            unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) },
+            Relaxed,
+        );
+    }
+    note
+};
 
 /// While it lives, signals wait to be passed on. Make it before any thread.
 pub struct Signals {
@@ -48,16 +65,18 @@ impl Signals {
     /// Runs the program to its end.
     pub fn run(&self, command: &mut Command) -> io::Result<ExitStatus> {
         let (mask, on_child) = (self.mask_before, self.on_child_before);
-        // SAFETY: both calls are safe between a fork and an exec.
+        // SAFETY: these calls are safe between a fork and an exec.
         unsafe {
             command.pre_exec(move || {
                 libc::signal(libc::SIGCHLD, on_child);
+                libc::signal(libc::SIGPIPE, ON_PIPE_BEFORE.load(Relaxed));
                 libc::pthread_sigmask(libc::SIG_SETMASK, &mask, null_mut());
                 Ok(())
             })
         };
         let mut child = command.spawn()?;
         let id = child.id() as libc::pid_t;
+        let mut was_asked_to_stop = false;
         loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
@@ -79,7 +98,11 @@ impl Signals {
                 if signal > 0 && is_ours_alone {
                     libc::kill(id, signal);
                 }
-                if signal == libc::SIGTSTP {
+                // The command stops only with the program, which may ignore the request.
+                was_asked_to_stop |= signal == libc::SIGTSTP;
+                let (mut stop, options) = (std::mem::zeroed(), libc::WSTOPPED | libc::WNOHANG);
+                libc::waitid(libc::P_PID, id as libc::id_t, &mut stop, options);
+                if libc::siginfo_t::si_pid(&stop) == id && std::mem::take(&mut was_asked_to_stop) {
                     libc::raise(libc::SIGSTOP);
                 }
             }

@@ -18,7 +18,8 @@ use crate::sys::sync::lock;
 /// The engine names each cause of loss once, with its first count. Gathering for this long makes
 /// that the total of a short run.
 const COUNT_INTERVAL_NS: u64 = 60_000_000_000;
-const UNUSED: &str = "the program submitted no dispatch, render pass or copy to it";
+const UNUSED: &str =
+    "the program submitted no dispatch, render pass or copy to it in a sampled trace";
 
 /// A flush has nothing to wait for here: the layer sends what it has as soon as it can.
 struct NothingHeldBack;
@@ -118,7 +119,6 @@ impl<'a> Device<'a> {
 
     fn submit(&mut self, submitted_ns: u64, batch: Batch) {
         let Shared { handle, caller, .. } = self.shared;
-        self.has_work |= !batch.events.is_empty();
         self.bursts.advance(submitted_ns);
         let mut is_in_burst = false;
         let context = |parent: Answer| match (context_of(parent), caller) {
@@ -131,6 +131,11 @@ impl<'a> Device<'a> {
         };
         let labels = self.labels.entry(batch.queue).or_default();
         let mut listed = labels.list(batch.events, context);
+        self.has_work |= listed.has_own || !listed.scopes.is_empty() || !listed.untimed.is_empty();
+        if listed.beside_own > 0 {
+            let cause = "their submit also had work that the program times itself; another --granularity times them";
+            self.count(cause.into(), listed.beside_own);
+        }
         for cause in listed.untimed.drain(..) {
             self.count(describe(cause).into(), 1);
         }

@@ -28,6 +28,10 @@ pub(super) struct Listed {
     pub stamps: Vec<(usize, usize)>,
     /// The cause for each piece of work that has no timestamps.
     pub untimed: Vec<Untimed>,
+    /// The batch has work that the program times itself.
+    pub has_own: bool,
+    /// The other work of such a batch, if only the whole was timed.
+    pub beside_own: u64,
 }
 
 impl Labels {
@@ -105,7 +109,10 @@ impl Labels {
                 },
             );
         }
-        if !has_own && let Some(scope) = as_one(&whole, context) {
+        listed.has_own = has_own;
+        if has_own {
+            listed.beside_own = whole.len() as u64;
+        } else if let Some(scope) = as_one(&whole, context) {
             listed.add(0, scope);
         }
         listed
