@@ -25,16 +25,6 @@ pub fn variable(py: Python<'_>) -> PyResult<&'static Variable> {
     })
 }
 
-/// The caller's range or span, for the Vulkan layer of `tenzr run`, which asks once for each submit.
-pub fn traceparent_for_submit() -> Option<String> {
-    // A thread that Python has never run on is in no range, and must not wait for the interpreter.
-    // SAFETY: it only reads a thread-local, and needs no attached thread.
-    if unsafe { pyo3::ffi::PyGILState_GetThisThreadState() }.is_null() {
-        return None;
-    }
-    Python::try_attach(|py| Some(Context::get(py).ok()?.parent()?.traceparent()))?
-}
-
 /// Where the caller is.
 pub struct Context<'py> {
     py: Python<'py>,

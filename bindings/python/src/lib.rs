@@ -14,6 +14,7 @@ mod otel;
 mod pipeline;
 mod pjrt;
 mod records;
+mod submit;
 mod variable;
 
 // The GIL is what keeps a fork from happening while another thread holds one of our locks.
@@ -42,9 +43,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::pipeline::shut_down_with_interpreter();
-        if !crate::pipeline::is_set_to("TENZR_RUN_PYTHON_PARENTS", "false") {
-            tenzr::__vulkan::offer_traceparent(crate::context::traceparent_for_submit);
-        }
+        crate::submit::offer_range();
         let categories = tenzr::hardware::Category::ALL.iter().map(|it| it.name());
         module.add(
             "CATEGORIES",
