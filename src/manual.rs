@@ -1,21 +1,25 @@
-//! The manual's pages, so that the doctests compile the Rust code in them.
+//! The manual's pages, so that the doctests compile the Rust code in them. Each has an item of its
+//! own, which makes a failure name its page and line.
 
-#[cfg(all(doctest, feature = "wgpu-30-auto"))]
+#![cfg(all(
+    feature = "wgpu-30-auto",
+    feature = "cuda",
+    feature = "hardware",
+    feature = "nvtx",
+    feature = "roctx"
+))]
+
 #[doc = include_str!("../README.md")]
+struct Readme;
+
 #[doc = include_str!("../docs/engines.md")]
-#[doc = include_str!("../docs/gpu.md")]
-#[doc = include_str!("../docs/gpu-sampling.md")]
-struct GpuManual;
+struct Engines;
 
-#[cfg(all(doctest, feature = "nvtx", feature = "roctx"))]
-#[doc = include_str!("../docs/nvtx-roctx.md")]
-struct VendorManual;
+#[doc = include_str!("../docs/services.md")]
+struct Services;
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/spans.md")]
-#[doc = include_str!("../docs/migration.md")]
-#[doc = include_str!("../docs/capture.md")]
-#[doc = include_str!("../docs/markers.md")]
-#[doc = include_str!("../docs/analysis.md")]
-#[doc = include_str!("../docs/trace-files.md")]
-struct Manual;
+#[doc = include_str!("../docs/production.md")]
+struct Production;
+
+#[doc = include_str!("../docs/slowness.md")]
+struct Slowness;

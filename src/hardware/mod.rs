@@ -45,7 +45,3 @@ pub use config::{Category, SamplerConfig};
 pub use device::{Device, DeviceKind, Event, Property, Reading, Sample};
 pub use sampler::{Sampler, State};
 pub use source::Source;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/hardware.md")]
-struct Manual;

@@ -144,7 +144,3 @@ impl fmt::Debug for PjrtProfiler {
 fn wrong_time(message: &str) -> Error {
     Error::new(ErrorKind::InvalidState, message)
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/pjrt.md")]
-struct Manual;

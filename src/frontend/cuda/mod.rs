@@ -36,7 +36,3 @@ pub use properties::{DeviceProperties, devices, driver_version};
 pub use scope::Scope;
 pub use stream::Stream;
 pub use tracer::CudaTracer;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/cuda.md")]
-struct Manual;
