@@ -139,7 +139,11 @@ pub fn current_ids() -> Option<(TraceId, SpanId)> {
 
 /// The pipeline that has `span`, and its key there.
 pub(crate) fn locate(span: &Span) -> Option<(Handle, SpanKey)> {
-    span.with_subscriber(|(id, dispatch)| Some((Handle::of(dispatch)?, id.into())))?
+    span.with_subscriber(|(id, dispatch)| {
+        let handle = Handle::of(dispatch)?;
+        let key = handle.spans().entry_of(id.into());
+        Some((handle, key))
+    })?
 }
 
 /// Changes `span` in each pipeline that has it.
@@ -147,9 +151,10 @@ fn change_span(
     span: &Span,
     mut change: impl FnMut(&Handle, &mut OpenSpan) -> Result<()>,
 ) -> Result<()> {
-    let (handle, key) = locate(span).ok_or_else(unseen)?;
+    let ((handle, _), id) = locate(span).zip(span.id()).ok_or_else(unseen)?;
     let mut outcome = None;
     for handle in std::iter::once(&handle).chain(&handle.peers()) {
+        let key = handle.spans().entry_of((&id).into());
         let changed = handle.spans().with_span(key, |open| change(handle, open));
         outcome = outcome.or(changed);
     }

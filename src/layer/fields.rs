@@ -244,15 +244,15 @@ impl Destination for OwnSpan<'_> {
 ///
 /// A remote parent can still turn an unsampled span into a sampled one. That happens to roots, so
 /// a root keeps the fields that need no formatting. Whatever is not kept is counted as dropped.
-/// `awaits_parent` says that such a parent is to be expected, and then every field is kept.
+/// With `keeps_all`, as when such a parent is to be expected, every field is kept.
 #[inline(always)]
 pub(super) fn record_new(
     handle: &Handle,
     open: &mut OpenSpan,
     fields: &span::Attributes<'_>,
-    awaits_parent: bool,
+    keeps_all: bool,
 ) {
-    let formats = open.is_recording() || awaits_parent;
+    let formats = open.is_recording() || keeps_all;
     let span = &mut open.record;
     if formats || span.head.parent_id == SpanId::NONE {
         fields.record(&mut Visitor(OwnSpan {
@@ -265,20 +265,22 @@ pub(super) fn record_new(
     }
 }
 
-/// A span that other threads can reach. It is locked for each value, never while one is formatted.
-struct SharedSpan<'a>(&'a Handle, SpanKey);
+/// Spans that other threads can reach. Each is locked for each value, never while one is formatted.
+struct SharedSpan<'a>(&'a Handle, &'a [SpanKey]);
 
 impl Destination for SharedSpan<'_> {
     fn value(&mut self, name: &'static str, value: ValueRef<'_>) {
-        self.0
-            .spans()
-            .with_span(self.1, |span| set(&mut span.record, name, value));
+        for key in self.1 {
+            (self.0.spans()).with_span(*key, |span| set(&mut span.record, name, value));
+        }
     }
 
     fn error(&mut self, name: &'static str, error: &ErrorText) {
-        self.0.spans().with_span(self.1, |span| {
-            set_error(self.0, &mut span.record, name, error)
-        });
+        for key in self.1 {
+            (self.0.spans()).with_span(*key, |span| {
+                set_error(self.0, &mut span.record, name, error)
+            });
+        }
     }
 
     fn max_len(&self) -> Option<u32> {
@@ -287,8 +289,13 @@ impl Destination for SharedSpan<'_> {
 }
 
 pub(super) fn record_late(handle: &Handle, key: SpanKey, values: &span::Record<'_>) {
-    if handle.spans().is_span_recording(key) {
-        values.record(&mut Visitor(SharedSpan(handle, key)));
+    if handle.spans().is_template(key) {
+        // The template keeps the value for later entries.
+        let keys = [key, handle.spans().entry_of(key)];
+        let keys = &keys[..1 + usize::from(keys[1] != key)];
+        values.record(&mut Visitor(SharedSpan(handle, keys)));
+    } else if handle.spans().is_span_recording(key) {
+        values.record(&mut Visitor(SharedSpan(handle, &[key])));
     } else {
         // With no formatting, no code of the user's runs under the lock.
         handle.spans().if_undecided(key, |span| {

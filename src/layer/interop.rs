@@ -15,7 +15,7 @@ use super::LayerOptions;
 use super::advice::{self, Advice, EXITS_EXAMINED, Evidence};
 use super::bridge::{ContextBridge, Responder};
 use super::otel::{CONTEXTS, SPAN_EXTS};
-use crate::pipeline::{Handle, OpenSpans};
+use crate::pipeline::{Handle, OpenSpans, SpanKey};
 use crate::record::SpanContext;
 
 #[derive(Debug)]
@@ -79,20 +79,20 @@ impl Interop {
 
     /// Makes a span current in OpenTelemetry.
     #[inline(never)]
-    pub fn entering(&self, handle: &Handle, span: &Id) {
+    pub fn entering(&self, handle: &Handle, key: SpanKey) {
         for api in &self.activated {
-            api.entered(handle, span.into());
+            api.entered(handle, key);
         }
     }
 
     /// Undoes [`entering`](Self::entering), and examines the set-up if that is still due.
     #[inline(never)]
-    pub fn leaving<S>(&self, handle: &Handle, span: &Id, subscriber: Context<'_, S>)
+    pub fn leaving<S>(&self, handle: &Handle, span: &Id, key: SpanKey, subscriber: Context<'_, S>)
     where
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
         for api in &self.activated {
-            api.exited(handle, span.into());
+            api.exited(handle, key);
         }
         if self.is_examining() {
             self.examine(handle, span, subscriber.metadata(span));

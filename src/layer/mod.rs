@@ -54,6 +54,8 @@ pub(crate) struct Started {
     pub location: bool,
     /// Whether a guard will shut the pipeline down.
     pub guarded: bool,
+    /// No setting has a say in a span's parent or in its entries.
+    is_plain: bool,
     interop: Interop,
 }
 
@@ -75,8 +77,11 @@ impl LayerOptions {
     pub const HAS_SPAN_EXT: bool = !otel::SPAN_EXTS.is_empty();
 
     pub fn start(self, handle: Handle) -> Started {
+        let (interop, settings) = (Interop::new(&handle, &self), handle.settings());
+        let has_names = !settings.trace_roots.is_empty() || !settings.span_per_entry.is_empty();
         Started {
-            interop: Interop::new(&handle, &self),
+            is_plain: interop.is_alone && !has_names,
+            interop,
             handle,
             location: self.location,
             guarded: self.guarded,
@@ -139,8 +144,7 @@ impl Started {
     /// lock, and stays in registers.
     #[inline(always)]
     fn usual_parent(&self, span: &Attributes<'_>) -> Option<SpanContext> {
-        (span.is_contextual() && self.interop.is_alone)
-            .then(|| self.handle.spans().lock_free_parent())?
+        (span.is_contextual() && self.is_plain).then(|| self.handle.spans().lock_free_parent())?
     }
 
     #[inline(never)]
@@ -159,29 +163,57 @@ impl Started {
                 !parent.is_sampled() && span.fields().field("otel.kind").is_some()
             })
             && !self.handle.is_suspended();
-        self.begin(span, id, parent, awaits_parent);
+        let (spans, name) = (self.handle.spans(), span.metadata().name());
+        if self.handle.settings().span_per_entry.contains(name) {
+            // Any of its entries may be sampled.
+            let is_wanted = !self.handle.settings().disabled;
+            spans.begin_template(id.into(), parent, |open| self.fill(open, span, is_wanted));
+        } else {
+            let fill = |open: &mut OpenSpan| self.fill(open, span, awaits_parent);
+            spans.begin_named(id.into(), name, parent, Class::Span, fill);
+        }
     }
 
     #[inline(always)]
-    fn begin(
-        &self,
-        span: &Attributes<'_>,
-        id: &Id,
-        parent: Option<SpanContext>,
-        awaits_parent: bool,
-    ) {
-        self.handle
-            .spans()
-            .begin(id.into(), parent, Class::Span, |open| {
-                open.record.head.callsite = Some(span.metadata());
-                fields::record_new(&self.handle, open, span, awaits_parent);
-            });
+    fn fill(&self, open: &mut OpenSpan, span: &Attributes<'_>, keeps_all: bool) {
+        open.record.head.callsite = Some(span.metadata());
+        fields::record_new(&self.handle, open, span, keeps_all);
+    }
+
+    #[inline(never)]
+    fn enter_anywhere(&self, id: &Id) {
+        if !self.interop.gpu_only {
+            let key = self.handle.spans().begin_entry(id.into());
+            self.interop.entering(&self.handle, key);
+            self.handle.in_use();
+            self.handle.spans().enter(key);
+        }
+    }
+
+    #[inline(never)]
+    fn exit_anywhere<S>(&self, id: &Id, subscriber: Context<'_, S>)
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        if !self.interop.gpu_only {
+            let entry = self.handle.spans().take_entry(id.into());
+            let key = entry.unwrap_or(id.into());
+            self.interop.leaving(&self.handle, id, key, subscriber);
+            self.handle.spans().exit(key);
+            entry.map(|entry| self.handle.spans().end(entry));
+        }
+    }
+
+    /// The key of the span that `id` means now.
+    #[inline]
+    fn key(&self, id: &Id) -> SpanKey {
+        self.handle.spans().entry_of(id.into())
     }
 
     /// The span `id` if this layer sees it, and otherwise its nearest ancestor that the layer does.
     fn visible(&self, id: &Id) -> Option<SpanKey> {
         let known = |key| self.handle.spans().is_open(key).then_some(key);
-        known(id.into()).or_else(|| {
+        known(self.key(id)).or_else(|| {
             self.handle
                 .spans()
                 .find_upwards(|_| Some(id.clone()), known)
@@ -198,7 +230,11 @@ impl Started {
     where
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
-        let expose = |id: &Id| self.handle.spans().with_span(id.into(), OpenSpan::expose);
+        let expose = |id: &Id| {
+            self.handle
+                .spans()
+                .with_span(self.key(id), OpenSpan::expose)
+        };
         if span.is_contextual() {
             let spans = self.handle.spans();
             let entered = spans
@@ -247,7 +283,11 @@ where
     fn on_new_span(&self, span: &Attributes<'_>, id: &Id, subscriber: Context<'_, S>) {
         let Some(started) = self.start() else { return };
         match started.usual_parent(span) {
-            Some(parent) => started.begin(span, id, Some(parent), false),
+            Some(parent) => {
+                (started.handle.spans()).begin(id.into(), Some(parent), Class::Span, |open| {
+                    started.fill(open, span, false)
+                })
+            }
             None => started.begin_anywhere(span, id, &subscriber),
         }
     }
@@ -259,16 +299,18 @@ where
     }
 
     fn on_follows_from(&self, id: &Id, follows: &Id, _: Context<'_, S>) {
-        if let Some(Started { handle, .. }) = self.recording()
-            && handle.spans().is_span_recording(id.into())
+        if let Some(started @ Started { handle, .. }) = self.recording()
+            && handle.spans().is_span_recording(started.key(id))
         {
             // The other span may have closed already. The link is then counted as dropped.
-            let to = handle.spans().with_span(follows.into(), OpenSpan::expose);
+            let to = handle
+                .spans()
+                .with_span(started.key(follows), OpenSpan::expose);
             let (to, attributes) = (
                 to.unwrap_or(SpanContext::NONE),
                 record::Attributes::for_link(0),
             );
-            handle.spans().with_span(id.into(), |span| {
+            handle.spans().with_span(started.key(id), |span| {
                 handle.spans().add_link(&mut span.record, &to, &attributes)
             });
         }
@@ -302,11 +344,8 @@ where
         let Some(started) = self.started() else {
             return;
         };
-        if !started.interop.is_alone {
-            if started.interop.gpu_only {
-                return;
-            }
-            started.interop.entering(&started.handle, id);
+        if !started.is_plain {
+            return started.enter_anywhere(id);
         }
         started.handle.in_use();
         started.handle.spans().enter(id.into());
@@ -316,11 +355,8 @@ where
         let Some(started) = self.started() else {
             return;
         };
-        if !started.interop.is_alone || started.interop.is_examining() {
-            if started.interop.gpu_only {
-                return;
-            }
-            started.interop.leaving(&started.handle, id, subscriber);
+        if !started.is_plain || started.interop.is_examining() {
+            return started.exit_anywhere(id, subscriber);
         }
         started.handle.spans().exit(id.into());
     }

@@ -130,10 +130,12 @@ fn note_name(named: Named, name: &str) {
 
 /// Opens the span of a range.
 fn begin(handle: &Handle, key: SpanKey, parent: Option<SpanContext>, name: &str, is_async: bool) {
-    handle.spans().begin(key, parent, Class::Range, |open| {
-        open.record.head.is_async = is_async;
-        if open.is_recording() {
-            open.record.name.push_str(name);
-        }
-    });
+    handle
+        .spans()
+        .begin_named(key, name, parent, Class::Range, |open| {
+            open.record.head.is_async = is_async;
+            if open.is_recording() {
+                open.record.name.push_str(name);
+            }
+        });
 }

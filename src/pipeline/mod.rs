@@ -55,7 +55,7 @@ pub(crate) use command::SinkId;
 pub(crate) use diagnostics::{Diagnostics, Reporter};
 pub use handle::Handle;
 pub(crate) use open::{OpenSpan, OpenSpans, PauseScope, SpanKey};
-pub(crate) use settings::Settings;
+pub(crate) use settings::{Settings, SpanNames};
 pub(crate) use sink::{Blocking, Holder, MetricSource, Settled, Sink, SinkContext, Source};
 pub(crate) use stats::TOO_LARGE_FOR_QUEUE;
 pub use stats::{LossReason, Stats};

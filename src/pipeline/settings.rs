@@ -23,6 +23,26 @@ pub(crate) struct Settings {
     pub max_value_len: Option<u32>,
     pub propagate_trace: bool,
     pub propagate_baggage: bool,
+    /// Spans and ranges that start a trace wherever they are opened.
+    pub trace_roots: SpanNames,
+    /// `tracing` spans that are exported once for each entry.
+    pub span_per_entry: SpanNames,
+}
+
+/// A few names, which are compared exactly.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SpanNames(pub Vec<String>);
+
+impl SpanNames {
+    #[inline]
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|listed| listed == name)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 impl Default for Settings {
@@ -41,6 +61,8 @@ impl Default for Settings {
             max_value_len: None,
             propagate_trace: true,
             propagate_baggage: true,
+            trace_roots: SpanNames::default(),
+            span_per_entry: SpanNames::default(),
         }
     }
 }

@@ -110,6 +110,13 @@ impl Attributes {
         })
     }
 
+    /// As `clone_from`, in the memory that it has.
+    pub fn copy_from(&mut self, other: &Self) {
+        let mut bytes = std::mem::take(&mut self.bytes);
+        bytes.clone_from(&other.bytes);
+        *self = Self { bytes, ..*other };
+    }
+
     /// Empties the set and keeps its memory.
     #[inline]
     pub fn clear(&mut self) {

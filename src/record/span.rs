@@ -194,6 +194,13 @@ impl SpanRecord {
         }
     }
 
+    /// Takes the name, the kind and the attributes of `other`.
+    pub fn copy_fields(&mut self, other: &Self) {
+        self.name.clone_from(&other.name);
+        self.head.kind = other.head.kind;
+        self.attributes.copy_from(&other.attributes);
+    }
+
     pub fn set_status(&mut self, code: StatusCode, message: &str) {
         self.head.status = code;
         message.clone_into(&mut self.status_message);

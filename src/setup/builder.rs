@@ -44,6 +44,8 @@ pub struct Builder {
     pub(super) console: Option<bool>,
     pub(super) sampler: Option<Sampler>,
     pub(super) max_queue_bytes: Option<usize>,
+    pub(super) trace_roots: Vec<String>,
+    pub(super) span_per_entry: Vec<String>,
     pub(super) encoding: Encoding,
     pub(super) reporter: Option<Reporter>,
     pub(crate) transports: Vec<MakeTransport>,
@@ -60,6 +62,8 @@ impl Builder {
             console: None,
             sampler: None,
             max_queue_bytes: None,
+            trace_roots: Vec::new(),
+            span_per_entry: Vec::new(),
             encoding: Encoding::default(),
             reporter: None,
             transports: Vec::new(),
@@ -176,6 +180,31 @@ impl Builder {
     /// left to it. Off by default, and only for Unix.
     pub fn flush_on_signal(self, on: bool) -> Self {
         self.with("TENZR_FLUSH_ON_SIGNAL", "flush_on_signal", on)
+    }
+
+    /// Makes each span or range with one of these names start a trace, with a link to the span
+    /// around it. That cuts an endless loop into a trace for each turn, each sampled for itself.
+    ///
+    /// A span goes by the name in its macro, and not by `otel.name`. The names are added to those
+    /// of earlier calls and of `TENZR_TRACE_ROOTS`.
+    ///
+    /// ```
+    /// let builder = tenzr::TenzrLayer::builder().trace_roots(["job", "update"]);
+    /// ```
+    pub fn trace_roots(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.trace_roots.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Exports each `tracing` span with one of these names once for each time that it is entered,
+    /// for a program that makes a span once and enters it in every frame.
+    ///
+    /// An entry goes under the span that is current then, or else under the span's own parent. It
+    /// has the span's fields, but its own events, links and status. The names are added to those of
+    /// earlier calls and of `TENZR_SPAN_PER_ENTRY`.
+    pub fn span_per_entry(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        (self.span_per_entry).extend(names.into_iter().map(Into::into));
+        self
     }
 
     /// Chooses which traces are recorded.

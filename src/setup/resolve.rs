@@ -8,7 +8,7 @@ use super::problems::Problems;
 use crate::export::delivery::Policy;
 use crate::export::otlp::{Encoding, Endpoint, Resource, Signal};
 use crate::layer::LayerOptions;
-use crate::pipeline::Settings;
+use crate::pipeline::{Settings, SpanNames};
 use crate::record::keys;
 use crate::sys::env::Var;
 use crate::{Error, ErrorKind, Result, Sampler};
@@ -251,7 +251,16 @@ impl Resolver<'_> {
                 .unwrap_or(default.max_links),
             propagate_trace: propagates("tracecontext"),
             propagate_baggage: propagates("baggage"),
+            trace_roots: self.names("TENZR_TRACE_ROOTS", &self.builder.trace_roots),
+            span_per_entry: self.names("TENZR_SPAN_PER_ENTRY", &self.builder.span_per_entry),
         }
+    }
+
+    /// The names from code are added to the variable's, so that an integration can give its own.
+    fn names(&self, key: &str, in_code: &[String]) -> SpanNames {
+        let listed = self.builder.vars.get(key);
+        let listed = listed.iter().flat_map(Var::items).map(str::to_owned);
+        SpanNames(listed.chain(in_code.iter().cloned()).collect())
     }
 
     fn sampler(&mut self) -> Option<Sampler> {

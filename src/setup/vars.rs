@@ -34,7 +34,9 @@ const NAMES: &[&str] = &[
     "TENZR_FLUSH_ON_SIGNAL",
     "TENZR_OTEL_SPAN_EXT",
     "TENZR_SPANS",
+    "TENZR_SPAN_PER_ENTRY",
     "TENZR_TRACE_FILE",
+    "TENZR_TRACE_ROOTS",
 ];
 
 /// What follows `OTEL_EXPORTER_OTLP_` and, if there is one, the signal's name.

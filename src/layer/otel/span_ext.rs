@@ -158,7 +158,7 @@ impl<'a> LookupSpan<'a> for Lookup {
 
     fn span_data(&'a self, id: &Id) -> Option<Call<'a>> {
         let scratch: &Scratch = self.filled.downcast_ref()?;
-        let (key, is_over) = (id.into(), false);
+        let (key, is_over) = (self.handle.spans().entry_of(id.into()), false);
         let outer = TARGET.replace(Some(Target { key, is_over }));
         Some(Call {
             data: scratch.span_data(&self.open(key))?,

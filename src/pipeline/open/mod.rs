@@ -5,6 +5,7 @@
 mod entered;
 mod first_entry;
 mod key;
+mod loops;
 mod overflow;
 mod parent;
 mod pause;

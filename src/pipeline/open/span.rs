@@ -1,6 +1,7 @@
 //! One open span: its record, whether that is kept, and the time that it has been entered.
 
 use super::first_entry::FirstEntry;
+use super::key::SpanKey;
 use super::primitives::{now_ns, thread_id};
 use crate::record::{SpanContext, SpanRecord};
 
@@ -24,6 +25,8 @@ pub(crate) struct OpenSpan {
     pub(super) depth: u32,
     pub(super) entered_ns: u64,
     pub(super) thread_stamp: u64,
+    /// Only a template has one.
+    pub(super) latest_entry: Option<SpanKey>,
 }
 
 impl OpenSpan {
