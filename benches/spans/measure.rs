@@ -70,6 +70,7 @@ pub fn run(subject: &Subject, measure: &str, size: u64) -> Figures {
     subject.bursts(WARM_UP);
     let (made, figures) = match measure {
         "cpu" => (size, cpu(subject, size)),
+        "paced" => (size, paced(subject, size)),
         "threads" => threads(subject, size),
         "open" => open(subject, size),
         "close" => (size, close(subject, size)),
@@ -97,6 +98,17 @@ fn cpu(subject: &Subject, spans: u64) -> Measured {
         ("app_ns", app / spans as f64),
         ("process_ns", process / spans as f64),
     ]
+}
+
+/// Makes 1,000 spans and then sleeps, as a service does, so each burst finds its caches cold.
+fn paced(subject: &Subject, spans: u64) -> Measured {
+    const BURST_SPANS: u64 = 1_000;
+    let burst = |_| {
+        std::thread::sleep(Duration::from_millis(10));
+        on_thread(|| subject.burst(BURST_SPANS / SPANS))
+    };
+    let spent: f64 = (0..spans / BURST_SPANS).map(burst).sum();
+    vec![("app_ns", spent / spans as f64)]
 }
 
 /// Every thread makes a long burst at the same moment.

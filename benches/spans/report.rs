@@ -1,4 +1,4 @@
-//! Runs the children in turn, and prints ratios.
+//! Runs the children in turn, and prints ratios. Each is tenzr's cost over another, so less is better.
 
 use std::process::{Command, Stdio};
 
@@ -10,8 +10,10 @@ const SPANS: u64 = 150_000;
 
 type Section = fn(&mut Bench);
 
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: [(&str, Section); 9] = [
     ("cpu", cpu),
+    ("paced", paced),
+    ("settings", settings),
     ("grpc", grpc),
     ("shapes", shapes),
     ("scale", scale),
@@ -54,7 +56,9 @@ impl Bench {
             .env_clear();
         let output = child.stderr(Stdio::inherit()).output().unwrap();
         let figures: Figures = serde_json::from_slice(&output.stdout).expect("the child failed");
-        let silent = subject.contains("floor") || subject.contains("unsampled");
+        let silent = ["floor", "unsampled", "keep-slow"]
+            .iter()
+            .any(|option| subject.contains(option));
         let expected = if silent { 0 } else { figures["made"] as u64 };
         (self.0.reset(0) == expected).then_some(figures)
     }
@@ -97,7 +101,7 @@ fn ratio(label: &str, figure: &str, top: &Series, bottom: &Series) {
             .map(|(a, b)| a[figure] / b[figure]),
     );
     let [top, bottom] = [top, bottom].map(|series| median(series.0.iter().map(|it| it[figure])));
-    println!("  {label:<58} {ratio:>6.2}x   {top:>7.0} / {bottom:>6.0} {figure}");
+    println!("  {label:<62} {ratio:>6.3}x   {top:>7.0} / {bottom:>6.0} {figure}");
 }
 
 fn cpu(bench: &mut Bench) {
@@ -121,74 +125,90 @@ fn cpu(bench: &mut Bench) {
         bridge,
         native,
     ] = bench.compare("cpu", subjects);
-    ratio("tenzr / floor (at most 2)", "app_ns", &tenzr, &floor);
-    ratio(
-        "tenzr unsampled / floor (at most 1.3)",
-        "app_ns",
-        &unsampled,
-        &floor,
-    );
-    ratio(
-        "tracing-opentelemetry / tenzr, both unsampled",
-        "app_ns",
-        &otel_unsampled,
-        &unsampled,
-    );
-    for figure in ["app_ns", "process_ns"] {
-        ratio(
-            "tracing-opentelemetry / tenzr (at least 5)",
-            figure,
-            &otel,
-            &tenzr,
-        );
-        ratio(
-            "tracing-opentelemetry at its cheapest / tenzr",
-            figure,
-            &lean,
-            &tenzr,
-        );
-        ratio("fastrace-tracing / tenzr", figure, &bridge, &tenzr);
-        ratio("fastrace's own API / tenzr", figure, &native, &tenzr);
+    for (label, ours, theirs) in [
+        ("tenzr / floor", &tenzr, &floor),
+        ("unsampled: tenzr / floor", &unsampled, &floor),
+        (
+            "unsampled: tenzr / tracing-opentelemetry",
+            &unsampled,
+            &otel_unsampled,
+        ),
+    ] {
+        ratio(label, "app_ns", ours, theirs);
+    }
+    for (figure, for_otel, for_native) in [
+        ("app_ns", " (at most 0.2)", " (at most 1)"),
+        ("process_ns", " (at most 0.1)", ""),
+    ] {
+        for (peer, target, theirs) in [
+            ("tracing-opentelemetry", for_otel, &otel),
+            ("tracing-opentelemetry at its cheapest", "", &lean),
+            ("fastrace-tracing", "", &bridge),
+            ("fastrace's own API", for_native, &native),
+        ] {
+            ratio(&format!("tenzr / {peer}{target}"), figure, &tenzr, theirs);
+        }
+    }
+}
+
+fn paced(bench: &mut Bench) {
+    let cases = ["tenzr", "floor", "tenzr+unsampled", "fastrace"].map(|it| (it, SPANS / 3));
+    let [tenzr, floor, unsampled, native] = bench.rounds(ROUNDS, "paced", cases);
+    for (label, ours, theirs) in [
+        ("tenzr / floor (at most 1.8)", &tenzr, &floor),
+        ("unsampled: tenzr / floor (at most 1.2)", &unsampled, &floor),
+        ("tenzr / fastrace's own API", &tenzr, &native),
+    ] {
+        ratio(label, "app_ns", ours, theirs);
+    }
+}
+
+fn settings(bench: &mut Bench) {
+    let subjects = ["tenzr", "tenzr+length-limit", "tenzr+keep-slow"];
+    let [default, limited, keep_slow] = bench.compare("cpu", subjects);
+    for (label, with_setting) in [
+        ("a value length limit / the default (at most 1.1)", &limited),
+        (
+            "keeping only slow traces / the default (at most 1)",
+            &keep_slow,
+        ),
+    ] {
+        ratio(label, "process_ns", with_setting, &default);
     }
 }
 
 fn grpc(bench: &mut Bench) {
     let [tenzr, otel] = bench.compare("cpu", ["tenzr+grpc", "otel+grpc"]);
-    ratio(
-        "tracing-opentelemetry / tenzr (at least 1.3)",
-        "process_ns",
-        &otel,
-        &tenzr,
-    );
-    ratio("tracing-opentelemetry / tenzr", "app_ns", &otel, &tenzr);
+    let label = "tenzr / tracing-opentelemetry (at most 0.143)";
+    ratio(label, "process_ns", &tenzr, &otel);
 }
 
 fn shapes(bench: &mut Bench) {
     for shape in ["debug", "async"] {
         let subjects = ["tenzr", "otel", "floor"].map(|it| format!("{it}+{shape}"));
         let [tenzr, otel, floor] = bench.compare("cpu", subjects.each_ref().map(String::as_str));
-        ratio(
-            &format!("{shape}: tracing-opentelemetry / tenzr"),
-            "app_ns",
-            &otel,
-            &tenzr,
-        );
-        ratio(&format!("{shape}: tenzr / floor"), "app_ns", &tenzr, &floor);
+        for (peer, theirs) in [("tracing-opentelemetry", &otel), ("floor", &floor)] {
+            ratio(
+                &format!("{shape}: tenzr / {peer}"),
+                "app_ns",
+                &tenzr,
+                theirs,
+            );
+        }
     }
     let [tenzr, otel, bridge] = bench.compare("close", ["tenzr", "otel", "fastrace-tracing"]);
     for figure in ["p50_ns", "p999_ns"] {
-        ratio(
-            "closing a span: tracing-opentelemetry / tenzr",
-            figure,
-            &otel,
-            &tenzr,
-        );
-        ratio(
-            "closing a span: fastrace-tracing / tenzr",
-            figure,
-            &bridge,
-            &tenzr,
-        );
+        for (peer, theirs) in [
+            ("tracing-opentelemetry", &otel),
+            ("fastrace-tracing", &bridge),
+        ] {
+            ratio(
+                &format!("closing a span: tenzr / {peer}"),
+                figure,
+                &tenzr,
+                theirs,
+            );
+        }
     }
 }
 
@@ -235,7 +255,7 @@ fn memory(bench: &mut Bench) {
 fn idle(bench: &mut Bench) {
     for subject in ["tenzr", "tenzr+grpc", "otel", "fastrace-tracing"] {
         let figures = bench.once(subject, "idle", 3, 0).expect("a span was lost");
-        println!("  {subject:<58} {:>6} wake-ups in 3 s", figures["wakeups"]);
+        println!("  {subject:<62} {:>6} wake-ups in 3 s", figures["wakeups"]);
     }
 }
 
@@ -268,11 +288,12 @@ fn rate(bench: &mut Bench) {
         let [otel, tenzr] = ["otel", "tenzr"].map(|subject| {
             let rate = highest_rate(bench, subject, delay_ms);
             Series(vec![Figures::from([(
-                "spans_per_second".into(),
-                rate as f64,
+                "ns_between_spans".into(),
+                1e9 / rate as f64,
             )])])
         });
-        let label = format!("{delay_ms} ms round trip: tenzr / tracing-opentelemetry (at least 5)");
-        ratio(&label, "spans_per_second", &tenzr, &otel);
+        let label =
+            format!("{delay_ms} ms round trip: tenzr / tracing-opentelemetry (at most 0.2)");
+        ratio(&label, "ns_between_spans", &tenzr, &otel);
     }
 }

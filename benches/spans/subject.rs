@@ -62,9 +62,17 @@ impl Subject {
             } else {
                 Protocol::HttpProtobuf
             };
-            let builder = TenzrLayer::builder()
+            let mut builder = TenzrLayer::builder()
                 .otlp_endpoint(url)
                 .otlp_protocol(protocol);
+            for (option, variable, value) in [
+                ("length-limit", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "32"),
+                ("keep-slow", "TENZR_KEEP_SLOWER_THAN_MS", "10000"),
+            ] {
+                if has(option) {
+                    builder = builder.variable(variable, value);
+                }
+            }
             let (layer, guard) = builder
                 .sampler(sampler)
                 .diagnostics(|_| {})
