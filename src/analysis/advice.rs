@@ -1,5 +1,5 @@
 //! What to do about a run. Each sentence is about one device, and none is given on figures that
-//! are known to be false. `docs/analysis.md` lists these rules.
+//! are known to be false. `docs/reference-analysis.md` lists these rules.
 
 use serde::Serialize;
 

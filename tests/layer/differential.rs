@@ -1,6 +1,6 @@
 //! Generated programs give the same trees through tenzr and through tracing-opentelemetry.
 //!
-//! `normal_form` holds every difference that is allowed, and docs/migration.md lists them.
+//! `normal_form` holds every difference that is allowed, and docs/reference.md lists them.
 
 use std::collections::BTreeMap;
 
