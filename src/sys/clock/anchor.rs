@@ -4,51 +4,14 @@
 //! measurements in a row agree. So a counter that jumps, on another core or after a suspend, is
 //! noticed, and nothing spins at start-up, as quanta does for up to 200 ms to calibrate.
 
+use super::counter;
+
 /// How long an anchor is trusted.
 const LIFE_NS: u64 = 1_000_000;
 /// A reading that took longer than this was interrupted, and makes a poor anchor.
 const MAX_READING_NS: u64 = 500;
 /// Two rates agree if they differ by less than one part in this many.
 const AGREEMENT: u64 = 2_000;
-
-#[cfg(target_arch = "x86_64")]
-mod counter {
-    use std::arch::x86_64::{__cpuid, _rdtsc};
-
-    #[inline(always)]
-    pub fn cycles() -> u64 {
-        // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-        unsafe { _rdtsc() }
-    }
-
-    /// Whether the rate is the same at every clock speed and in every sleep state.
-    pub fn is_steady() -> bool {
-        use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-        const POWER_MANAGEMENT: u32 = 0x8000_0007;
-        // Not a `OnceLock`, which a forked child could find held. `cpuid` is slow in a virtual machine.
-        static KNOWN: AtomicU8 = AtomicU8::new(0);
-        if KNOWN.load(Relaxed) == 0 {
-            let steady = __cpuid(0x8000_0000).eax >= POWER_MANAGEMENT
-                && __cpuid(POWER_MANAGEMENT).edx & 1 << 8 != 0;
-            KNOWN.store(1 + u8::from(steady), Relaxed);
-        }
-        KNOWN.load(Relaxed) == 2
-    }
-}
-
-/// Elsewhere, every reading comes from the system clock.
-#[cfg(not(target_arch = "x86_64"))]
-mod counter {
-    pub fn cycles() -> u64 {
-        0
-    }
-
-    pub fn is_steady() -> bool {
-        false
-    }
-}
-
-pub(super) use counter::cycles;
 
 /// A system reading, and the cycle count at that moment.
 #[derive(Clone, Copy)]
@@ -141,6 +104,22 @@ mod tests {
         for jumped in [0, far + 30_000, 2 * far] {
             let errors = errors([far, far, far, jumped, jumped, jumped]);
             assert_eq!(errors[2..], [exact, None, None, exact]);
+        }
+    }
+
+    /// 24 MHz is common on Arm. One tick is then 42 ns, and no anchor falls exactly on one.
+    #[test]
+    fn a_coarse_counter_is_trusted_and_good_to_two_ticks() {
+        let cycles_at = |elapsed_ns: u64| elapsed_ns * 24 / 1_000;
+        let mut anchor = Anchor::NONE;
+        for round in 1..100 {
+            let elapsed = round * (LIFE_NS + 17);
+            let ns = START_NS + elapsed;
+            anchor = anchor.renewed(ns - 20, cycles_at(elapsed), ns + 20);
+            if round >= 3 {
+                let later = anchor.time_at(cycles_at(elapsed + 900_000)).unwrap();
+                assert!(later.abs_diff(ns + 900_000) <= 84, "round {round}");
+            }
         }
     }
 

@@ -6,13 +6,15 @@
 //! cycle counter therefore has no time to drift, and need not agree between cores.
 
 mod anchor;
+mod counter;
 mod wall;
 
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use anchor::{Anchor, cycles};
+use anchor::Anchor;
+use counter::cycles;
 pub(crate) use wall::{Step, step_count, steps, wall_correction_ns};
 
 const STEP_CHECK_PERIOD_NS: u64 = 900_000;
@@ -91,5 +93,38 @@ mod tests {
             assert!(before <= now + 20_000 && now <= after + 20_000);
             last = now;
         }
+    }
+
+    /// A cycle count between two system readings: the closest pair of many, so that load does not
+    /// matter.
+    fn closest_reading() -> (u64, u64, u64) {
+        let readings = (0..100).map(|_| (Instant::now(), cycles(), Instant::now()));
+        let closest = readings.min_by_key(|(before, _, after)| *after - *before);
+        let (before, cycles, after) = closest.unwrap();
+        (at(before), cycles, at(after))
+    }
+
+    /// An emulator's system clock is too slow for `now_ns` to anchor to, so this makes the anchors.
+    #[test]
+    fn a_steady_counter_comes_to_be_trusted_and_then_gives_the_system_time() {
+        let (mut anchor, started) = (Anchor::NONE, Instant::now());
+        while counter::is_steady() {
+            assert!(started.elapsed().as_secs() < 120, "it was never trusted");
+            std::thread::sleep(Duration::from_millis(20));
+            let (before_ns, count, after_ns) = closest_reading();
+            let (ns, width_ns) = (before_ns.midpoint(after_ns), after_ns - before_ns);
+            anchor = anchor.renewed(ns, count, ns);
+            while let (before, count, after) = (Instant::now(), cycles(), Instant::now())
+                && let Some(counted_ns) = anchor.time_at(count)
+            {
+                let slack_ns = width_ns + 5_000;
+                assert!((at(before) - slack_ns..at(after) + slack_ns).contains(&counted_ns));
+                if counted_ns > ns + 900_000 {
+                    return;
+                }
+            }
+        }
+        // Every reading then comes from the system clock.
+        assert!(!anchor.is_due(now_ns()));
     }
 }
