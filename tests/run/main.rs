@@ -12,3 +12,4 @@ mod harness;
 mod process;
 mod raw;
 mod service;
+mod signals;

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libc::{c_int, sigset_t};
 
+use super::group::GroupSignals;
+
 /// The faults, and those with which the terminal stops a job in the background, stay our own.
 const NOT_PASSED_ON: [c_int; 8] = [
     libc::SIGSEGV,
@@ -76,6 +78,8 @@ impl Signals {
         };
         let mut child = command.spawn()?;
         let id = child.id() as libc::pid_t;
+        // After the program, which cannot have had a signal from before its start.
+        let mut group = GroupSignals::watch();
         let mut was_asked_to_stop = false;
         loop {
             if let Some(status) = child.try_wait()? {
@@ -85,11 +89,12 @@ impl Signals {
             // child has not been waited for, so its id is still its own.
             unsafe {
                 let mut info: libc::siginfo_t = std::mem::zeroed();
-                let signal = libc::sigwaitinfo(&self.held, &mut info);
+                let signal = libc::sigtimedwait(&self.held, &mut info, &GroupSignals::PERIOD);
+                let came_by_group = group.take(signal) && libc::getpgid(id) == libc::getpgrp();
                 // The terminal signals the whole job, so the program has that signal already. Only
                 // a hang-up, and the SIGCONT after it, go to the session's leader alone.
                 let is_ours_alone = match info.si_code {
-                    ..=0 => info.si_pid() != id,
+                    ..=0 => info.si_pid() != id && !came_by_group,
                     _ => {
                         matches!(signal, libc::SIGHUP | libc::SIGCONT)
                             && libc::getsid(0) == libc::getpid()
@@ -100,7 +105,9 @@ impl Signals {
                 }
                 // The command stops only with the program, which may ignore the request.
                 was_asked_to_stop |= signal == libc::SIGTSTP;
-                let (mut stop, options) = (std::mem::zeroed(), libc::WSTOPPED | libc::WNOHANG);
+                // The stop may be seen before the request, so WNOWAIT leaves it to be seen again.
+                let options = libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT;
+                let mut stop = std::mem::zeroed();
                 libc::waitid(libc::P_PID, id as libc::id_t, &mut stop, options);
                 if libc::siginfo_t::si_pid(&stop) == id && std::mem::take(&mut was_asked_to_stop) {
                     libc::raise(libc::SIGSTOP);

@@ -5,6 +5,8 @@ mod child;
 #[cfg(target_os = "linux")]
 mod folder;
 #[cfg(target_os = "linux")]
+mod group;
+#[cfg(target_os = "linux")]
 mod session;
 
 use std::ffi::OsString;
