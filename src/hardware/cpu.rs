@@ -57,14 +57,16 @@ pub(super) fn probe(config: &SamplerConfig, skipped: &mut Vec<Error>) -> Result<
     Ok(probe)
 }
 
-/// How often a sensor with a file for each core may run. A file takes some microseconds, so this
-/// holds the sensor to a fraction of a percent of one core, however many cores there are.
+/// How often a sensor with a file for each core may run. A file takes about ten microseconds,
+/// nearly all in the kernel, so only reading less often makes a large machine cheaper. This holds
+/// the sensor to about a tenth of a percent of one core there, however many cores there are.
 fn pace(files: usize) -> Duration {
-    if files <= 16 {
-        Duration::ZERO
-    } else {
-        Duration::from_millis(5 * files as u64)
-    }
+    let ms_per_file = match files {
+        0..=16 => 0,
+        17..=64 => 5,
+        _ => 10,
+    };
+    Duration::from_millis(ms_per_file * files as u64)
 }
 
 fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
