@@ -124,6 +124,7 @@ impl Parent {
             flags,
             remote,
             carried,
+            hold: None,
         };
         let began = Began::at(start.map_or(0, clock::at));
         let began = if is_nested {

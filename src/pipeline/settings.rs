@@ -4,11 +4,21 @@ use std::time::Duration;
 
 use crate::record::Sampler;
 
+/// Which traces are exported, besides those that failed or that hold an outlier.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Keep {
+    pub slower_than_ns: u64,
+    /// The share of the rest.
+    pub ratio: f64,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     /// Nothing is recorded, and context passes through unchanged.
     pub disabled: bool,
     pub sampler: Sampler,
+    /// `None` while every sampled trace is exported.
+    pub keep: Option<Keep>,
     pub max_queue_bytes: usize,
     /// The longest that a record waits for the worker.
     pub schedule_delay: Duration,
@@ -50,6 +60,7 @@ impl Default for Settings {
         Self {
             disabled: false,
             sampler: Sampler::default(),
+            keep: None,
             max_queue_bytes: 64 << 20,
             schedule_delay: Duration::from_millis(200),
             metric_interval: None,

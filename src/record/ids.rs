@@ -6,6 +6,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::Hold;
+
 /// The id of a trace. It prints as 32 lower-case hex digits, as backends show it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TraceId(pub(crate) u128);
@@ -19,6 +21,19 @@ impl TraceId {
 
     pub(crate) fn random() -> Self {
         Self(u128::from(draw(1)) << 64 | u128::from(draw(0)))
+    }
+
+    /// Evenly spread even where the ids are not. Services agree on `TENZR_KEEP_RATIO` through it, so
+    /// it must be the same in every release.
+    #[inline]
+    pub(crate) fn hashed(self) -> u64 {
+        // The finalizer of SplitMix64.
+        let mix = |bits: u64| {
+            let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+            bits ^ bits >> 31
+        };
+        mix(mix((self.0 >> 64) as u64) ^ self.0 as u64)
     }
 
     /// The id in the byte order of OTLP.
@@ -111,6 +126,8 @@ pub(crate) struct SpanContext {
     /// The span is in another process.
     pub remote: bool,
     pub carried: Option<Arc<Carried>>,
+    /// Set for work that is emitted later, while only slow traces are kept.
+    pub hold: Option<Hold>,
 }
 
 impl SpanContext {
@@ -125,6 +142,7 @@ impl SpanContext {
         flags: 0,
         remote: false,
         carried: None,
+        hold: None,
     };
 
     /// Whether work under this context is recorded.

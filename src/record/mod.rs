@@ -13,6 +13,7 @@
 
 mod attributes;
 mod batch;
+mod hold;
 mod ids;
 pub(crate) mod keys;
 mod metric;
@@ -26,6 +27,7 @@ pub(crate) mod wire;
 
 pub(crate) use attributes::{Attributes, AttributesView, key_bit};
 pub(crate) use batch::Batch;
+pub(crate) use hold::Hold;
 #[cfg(unix)]
 pub(crate) use ids::reseed;
 pub(crate) use ids::{BaggageItem, Carried, SpanContext};

@@ -79,9 +79,16 @@ pub(crate) struct SpanHead {
     /// False for a span that only captures and trace files get, such as a kernel under the
     /// threshold.
     pub export: bool,
+    /// Bits for the pipeline's tail: [`Self::OUTLIER`] and [`Self::KEEPS_LINKED`].
+    pub marks: u8,
 }
 
 impl SpanHead {
+    /// It has `gpu.is_outlier`, so its trace is kept.
+    pub const OUTLIER: u8 = 1;
+    /// If its trace is kept, so are the traces that it links to.
+    pub const KEEPS_LINKED: u8 = 2;
+
     const BLANK: Self = Self {
         trace_id: TraceId::NONE,
         span_id: SpanId::NONE,
@@ -102,7 +109,15 @@ impl SpanHead {
         parent_is_remote: false,
         is_async: false,
         export: true,
+        marks: 0,
     };
+
+    /// Whether it is a span or a range of the program's with no parent in this process.
+    #[inline]
+    pub fn is_local_root(&self) -> bool {
+        (self.parent_id == SpanId::NONE || self.parent_is_remote)
+            && (self.callsite.is_some() || self.class == Class::Range)
+    }
 
     pub fn duration_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
@@ -178,6 +193,7 @@ impl SpanRecord {
             flags: self.head.flags,
             remote: false,
             carried: self.carried.clone(),
+            hold: None,
         }
     }
 

@@ -67,7 +67,7 @@ pub(crate) fn parse_traceparent(header: &str) -> Result<SpanContext> {
             span_id: SpanId(span_id as u64),
             flags: flags & KNOWN_FLAGS,
             remote: true,
-            carried: None,
+            ..SpanContext::NONE
         }),
     }
 }

@@ -31,6 +31,7 @@ pub(crate) fn from_otel(theirs: &otel::SpanContext) -> Option<SpanContext> {
         // Propagators give the other bits meanings of their own, which are not W3C's.
         flags: theirs.is_sampled().into(),
         remote: theirs.is_remote(),
+        hold: None,
         carried: (!tracestate.is_empty()).then(|| {
             Arc::new(Carried {
                 tracestate,

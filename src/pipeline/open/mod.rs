@@ -166,6 +166,7 @@ impl OpenSpans {
             };
         }
         fill(span);
+        self.show_trace(slot, span);
         slot.occupy(key, span);
     }
 
@@ -264,6 +265,7 @@ impl OpenSpans {
                 // No thread has this id, so every entry from here on takes the lock.
                 slot.first.reset(0);
             }
+            self.show_trace(slot, &span);
             slot.publish(&span);
             Some(outcome)
         })

@@ -10,9 +10,10 @@ use tracing_core::span::Id;
 use tracing_subscriber::Registry;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::slot::Slot;
 use super::span::Mode;
 use super::{OpenSpan, OpenSpans, SpanKey, entered};
-use crate::record::{SpanContext, SpanId, SpanRecord};
+use crate::record::{Hold, SpanContext, SpanId, SpanRecord};
 
 /// Finds the current span of another tracing library.
 type FindForeign = Box<dyn Fn(&OpenSpans) -> Option<SpanContext> + Send + Sync>;
@@ -116,11 +117,34 @@ impl OpenSpans {
 
     /// The [current parent](Self::current_parent) or else a new trace, for a finished record.
     /// `None` if it is not to be recorded: the trace is unsampled, or recording is paused or off.
+    /// The context is [held](Self::held).
     pub(crate) fn sampled_parent(&self) -> Option<SpanContext> {
         if self.is_suspended() {
             return None;
         }
-        Some(self.or_new_trace(self.current_parent())).filter(SpanContext::is_sampled)
+        let parent = self.or_new_trace(self.current_parent());
+        parent.is_sampled().then(|| self.held(parent))
+    }
+
+    /// Gives a context a [`Hold`] if only slow traces are kept. Its trace then waits for as long as
+    /// the context or a clone of it exists.
+    #[inline]
+    pub(crate) fn held(&self, mut context: SpanContext) -> SpanContext {
+        if self.settings.keep.is_some() && context.is_sampled() {
+            context.hold = Some(Hold::new(context.trace_id));
+        }
+        context
+    }
+
+    /// Lets the worker see which trace an open span is in, without taking its lock.
+    #[inline(always)]
+    pub(super) fn show_trace(&self, slot: &Slot, span: &OpenSpan) {
+        if self.settings.keep.is_some() {
+            let head = &span.record.head;
+            let is_root = span.is_recording() && head.is_local_root();
+            let shown = head.trace_id.hashed() & !1 | u64::from(is_root);
+            slot.trace.store(shown, Relaxed);
+        }
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@
 //! | `key` | `occupy` and `vacate`, under the lock. The close of a bare span vacates without it. | Anyone, to find a slot. `lock_as` checks again under the lock. |
 //! | `recording`, `bare` | `occupy` and `publish`, under the lock | A thread that keeps the span open, or that closes it |
 //! | `shared`, `ids` | `publish`, under the lock: the ids, and then `shared` with `Release` | A thread that has the span entered: `shared` with `Acquire`, and then the ids |
+//! | `trace` | `show_trace`, under the lock | The worker, to learn which traces are still open |
 //! | `first` | See [`FirstEntry`] | |
 //! | `span` | The holder of its lock | Nobody |
 //!
@@ -43,6 +44,8 @@ pub(super) struct Slot {
     ids: [AtomicU64; 3],
     pub first: FirstEntry,
     pub span: QuickLock<OpenSpan>,
+    /// Which trace the span is in, while only slow traces are kept.
+    pub trace: AtomicU64,
 }
 
 impl Slot {
@@ -145,6 +148,7 @@ impl Slot {
             flags: shared as u8,
             remote: false,
             carried: None,
+            hold: None,
         })
     }
 }

@@ -237,7 +237,7 @@ fn context_of(parent: Answer) -> Option<SpanContext> {
         span_id: SpanId(parent.span_id),
         flags: parent.flags,
         remote: true,
-        carried: None,
+        ..SpanContext::NONE
     };
     context.is_span().then_some(context)
 }
