@@ -17,13 +17,23 @@ struct Tally {
     last_error: Option<String>,
 }
 
+/// What the tail did with the spans that were queued. The rest still wait.
+#[derive(Clone, Copy, Debug, Default)]
+struct Verdicts {
+    kept_spans: u64,
+    dropped_spans: u64,
+    dropped_traces: u64,
+}
+
 #[derive(Debug, Default)]
 struct Totals {
+    /// `None` if there is no tail.
+    verdicts: Option<Verdicts>,
     /// One for each exporter. Every span that is queued enters all of them.
     tallies: Vec<Tally>,
     /// When a destination last answered. While answers keep coming, a flush keeps waiting.
     answered_at: Option<Instant>,
-    /// How many spans had been queued when the accounts were closed.
+    /// How many spans had been queued and not dropped when the accounts were closed.
     closed_at: Option<u64>,
     /// Each sink that can block, and whether it is in a call now.
     blocking_sinks: Vec<(&'static str, Arc<AtomicBool>)>,
@@ -58,6 +68,22 @@ impl Accounts {
         counter.fetch_add(spans, Relaxed);
     }
 
+    /// From the first call on, a span is made only once the tail has kept it.
+    pub fn add_verdicts(&self, kept_spans: u64, dropped_spans: u64, dropped_traces: u64) {
+        let mut totals = lock(&self.totals);
+        if totals.closed_at.is_none() {
+            let verdicts = totals.verdicts.get_or_insert_default();
+            verdicts.kept_spans += kept_spans;
+            verdicts.dropped_spans += dropped_spans;
+            verdicts.dropped_traces += dropped_traces;
+        }
+    }
+
+    /// The spans that were queued, less those that the tail has dropped.
+    fn undropped(&self, totals: &Totals) -> u64 {
+        self.queued.load(Relaxed) - totals.verdicts.unwrap_or_default().dropped_spans
+    }
+
     pub fn answered_at(&self) -> Option<Instant> {
         lock(&self.totals).answered_at
     }
@@ -85,7 +111,8 @@ impl Accounts {
         let cause = self.blocked_sink();
         let cause = cause.unwrap_or("the destination did not answer before shutdown".into());
         let mut totals = lock(&self.totals);
-        let queued = *totals.closed_at.get_or_insert(self.queued.load(Relaxed));
+        let undropped = self.undropped(&totals);
+        let queued = *totals.closed_at.get_or_insert(undropped);
         for tally in &mut totals.tallies {
             let pending = queued.saturating_sub(tally.delivered + tally.lost.iter().sum::<u64>());
             tally.lost[LossReason::Undelivered as usize] += pending;
@@ -97,7 +124,11 @@ impl Accounts {
 
     /// The counts of each exporter.
     fn each_stats(&self, totals: &Totals) -> Vec<Stats> {
-        let queued = self.queued.load(Relaxed);
+        let queued = match (totals.verdicts, totals.closed_at) {
+            (Some(verdicts), None) => verdicts.kept_spans,
+            _ => self.undropped(totals),
+        };
+        let verdicts = totals.verdicts.unwrap_or_default();
         let mut refused = self.refused.each_ref().map(|count| count.load(Relaxed));
         let made = queued + refused.iter().sum::<u64>();
         refused[LossReason::AfterShutdown as usize] += queued - totals.closed_at.unwrap_or(queued);
@@ -105,6 +136,8 @@ impl Accounts {
             made,
             delivered: tally.delivered,
             lost: std::array::from_fn(|reason| tally.lost[reason] + refused[reason]),
+            dropped_traces: verdicts.dropped_traces,
+            dropped_spans: verdicts.dropped_spans,
             last_error: tally.last_error.clone(),
         };
         totals.tallies.iter().map(stats).collect()
@@ -209,6 +242,12 @@ impl Budget {
 
     pub(super) fn side_limit(&self) -> usize {
         self.limit - self.limit / 8
+    }
+
+    /// How much of the queue's side the tail may use. It leaves the queue at least as much.
+    pub(super) fn tail_limit(&self) -> usize {
+        let left = self.limit.saturating_sub(self.in_backlogs.load(Relaxed));
+        (self.limit / 4).min(left / 2)
     }
 
     pub(super) fn take(&self, bytes: usize) -> bool {

@@ -2,8 +2,9 @@
 //!
 //! A span is [open] until it ends, and is then [emitted](emitter) into its thread's lane. Full lanes
 //! go to a bounded [queue]. One [worker] empties the queue into the [sinks](Sink), and sweeps the
-//! lanes of quiet threads. The [accounts] follow every span until it is delivered or counted as
-//! lost. Producers reach all of it through a [`Handle`], which the [registry] starts and ends.
+//! lanes of quiet threads. While only slow traces are kept, the [tail] stands before the exporters.
+//! The [accounts] follow every span until it is delivered or counted as lost.
+//! Producers reach all of it through a [`Handle`], which the [registry] starts and ends.
 //!
 //! # Lock order
 //!
@@ -45,6 +46,7 @@ mod settings;
 mod sink;
 mod spares;
 mod stats;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod wake;
@@ -55,7 +57,7 @@ pub(crate) use command::SinkId;
 pub(crate) use diagnostics::{Diagnostics, Reporter};
 pub use handle::Handle;
 pub(crate) use open::{OpenSpan, OpenSpans, PauseScope, SpanKey};
-pub(crate) use settings::{Settings, SpanNames};
+pub(crate) use settings::{Keep, Settings, SpanNames};
 pub(crate) use sink::{Blocking, Holder, MetricSource, Settled, Sink, SinkContext, Source};
 pub(crate) use stats::TOO_LARGE_FOR_QUEUE;
 pub use stats::{LossReason, Stats};

@@ -50,8 +50,12 @@ impl Offsets {
         pinned.unwrap_or_else(|| self.at(began_ns))
     }
 
+    pub fn has_steps(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
     pub fn apply(&self, batch: &mut Batch) {
-        if !self.steps.is_empty() {
+        if self.has_steps() {
             batch.shift_spans(|head| self.of_span(head.trace_id, began_ns(head)));
             batch.shift_notes(|time_ns| self.at(time_ns));
         }

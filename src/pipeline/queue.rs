@@ -252,6 +252,11 @@ impl Queue {
     pub fn recycle(&self, mut batch: Batch, read: impl FnOnce(&mut Batch)) {
         self.budget.give_back(batch.footprint());
         read(&mut batch);
+        self.keep_as_spare(batch);
+    }
+
+    /// For a batch that has no place in the queue any more.
+    pub fn keep_as_spare(&self, batch: Batch) {
         match (self.batch_bytes..GIANT_BYTES).contains(&batch.size()) {
             true => self.spares.put(batch),
             false => batch.discard(),

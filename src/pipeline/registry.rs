@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::diagnostics::Diagnostics;
 use super::emitter::{ORPHAN_ADVICE, ORPHANS};
 use super::handle::Handle;
+use super::open::OpenSpans;
 use super::queue::Queue;
 use super::settings::Settings;
 use super::sink::{Sink, SinkContext};
@@ -25,7 +26,7 @@ static PIPELINES: QuickLock<Vec<Handle>> = QuickLock::new(Vec::new());
 impl Handle {
     /// Starts a pipeline and its worker, with the exporters that `sinks` builds.
     pub(crate) fn start(
-        settings: Settings,
+        mut settings: Settings,
         diagnostics: Diagnostics,
         sinks: impl FnOnce(&SinkContext) -> Vec<Box<dyn Sink>>,
     ) -> Result<Self> {
@@ -39,19 +40,21 @@ impl Handle {
             diagnostics: diagnostics.clone(),
         };
         let sinks = sinks(&context);
+        // Captures and trace files get every trace, so only an exporter needs a tail.
+        settings.keep = settings.keep.filter(|_| queue.accounts.has_exporter());
         let handle = Self::new(settings, queue.clone(), diagnostics);
         let shared = Arc::downgrade(&handle.0);
-        let list_open = move || {
-            shared
-                .upgrade()
-                .map_or_else(Vec::new, |shared| shared.spans.beginnings())
+        let read_open = move |read: &mut dyn FnMut(&OpenSpans)| {
+            if let Some(shared) = shared.upgrade() {
+                read(&shared.spans);
+            }
         };
         Worker::spawn(
             queue,
             handle.settings(),
             context,
             sinks,
-            Box::new(list_open),
+            Box::new(read_open),
         )?;
         register(&handle);
         Ok(handle)

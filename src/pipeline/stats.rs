@@ -54,11 +54,14 @@ pub struct Stats {
     pub(super) made: u64,
     pub(super) delivered: u64,
     pub(super) lost: Losses,
+    pub(super) dropped_traces: u64,
+    pub(super) dropped_spans: u64,
     pub(super) last_error: Option<String>,
 }
 
 impl Stats {
-    /// Sampled spans that have ended.
+    /// Sampled spans that have ended. While only slow traces are kept, a span counts once its trace
+    /// is kept.
     pub fn made(&self) -> u64 {
         self.made
     }
@@ -81,6 +84,17 @@ impl Stats {
     /// Spans that are queued, in flight or waiting for a retry.
     pub fn pending(&self) -> u64 {
         self.made.saturating_sub(self.delivered + self.lost())
+    }
+
+    /// Traces that were not exported because of
+    /// [`keep_slower_than`](crate::Builder::keep_slower_than). They are no loss.
+    pub fn dropped_traces(&self) -> u64 {
+        self.dropped_traces
+    }
+
+    /// The spans of those traces. They are not in [`made`](Self::made).
+    pub fn dropped_spans(&self) -> u64 {
+        self.dropped_spans
     }
 
     /// The latest failure of an export, whether or not it lost spans.

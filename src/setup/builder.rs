@@ -213,6 +213,31 @@ impl Builder {
         self
     }
 
+    /// Exports only the traces that take longer than this, that failed or that hold a GPU outlier,
+    /// as `TENZR_KEEP_SLOWER_THAN_MS` does. A trace's time runs from the start of its root in this
+    /// process to the end of its last span, GPU work included.
+    ///
+    /// Each trace is held until it is complete, and then exported whole or dropped whole. Statistics,
+    /// captures and trace files still see all of them. If unfinished traces come to fill a quarter of
+    /// [`max_queue_bytes`](Self::max_queue_bytes), the oldest are exported, slow or not.
+    ///
+    /// ```
+    /// let builder = tenzr::TenzrLayer::builder()
+    ///     .keep_slower_than(std::time::Duration::from_millis(250))
+    ///     .keep_ratio(0.01);
+    /// ```
+    pub fn keep_slower_than(self, threshold: Duration) -> Self {
+        let millis = (threshold.as_secs_f64() * 1e3).min(u32::MAX.into());
+        self.with("TENZR_KEEP_SLOWER_THAN_MS", "keep_slower_than", millis)
+    }
+
+    /// Also exports this share, from 0 to 1, of the traces that
+    /// [`keep_slower_than`](Self::keep_slower_than) would drop, as `TENZR_KEEP_RATIO` does. The trace
+    /// id decides, so services with the same ratio keep the same traces. The default is 0.
+    pub fn keep_ratio(self, ratio: f64) -> Self {
+        self.with("TENZR_KEEP_RATIO", "keep_ratio", ratio)
+    }
+
     /// The memory that waiting spans may take, 64 MiB by default. It is taken only as needed.
     pub fn max_queue_bytes(mut self, bytes: usize) -> Self {
         self.max_queue_bytes = Some(bytes);

@@ -8,13 +8,15 @@ use super::problems::Problems;
 use crate::export::delivery::Policy;
 use crate::export::otlp::{Encoding, Endpoint, Resource, Signal};
 use crate::layer::LayerOptions;
-use crate::pipeline::{Settings, SpanNames};
+use crate::pipeline::{Keep, Settings, SpanNames};
 use crate::record::keys;
+use crate::sys::clock::nanos;
 use crate::sys::env::Var;
 use crate::{Error, ErrorKind, Result, Sampler};
 
 /// Less than this cannot hold even a few of a thread's batches.
 const MIN_QUEUE_BYTES: usize = 256 << 10;
+const RANGE: &str = "expected a ratio from 0 to 1";
 
 pub(super) struct Plan {
     pub settings: Settings,
@@ -97,6 +99,15 @@ pub(super) fn plan(builder: &Builder) -> Plan {
         trace_file,
         problems: resolver.problems,
     }
+}
+
+fn in_range(ratio: &f64) -> bool {
+    (0.0..=1.0).contains(ratio)
+}
+
+fn parse_ratio(var: &Var) -> Result<f64> {
+    let ratio = var.value.parse().ok().filter(in_range);
+    ratio.ok_or_else(|| var.bad(RANGE))
 }
 
 impl Resolver<'_> {
@@ -230,6 +241,7 @@ impl Resolver<'_> {
                 .read(&["OTEL_SDK_DISABLED"], Var::flag)
                 .unwrap_or(false),
             sampler: self.sampler().unwrap_or(default.sampler),
+            keep: self.keep(),
             max_queue_bytes: queue
                 .and_then(|it| self.problems.check(it, "it is ignored"))
                 .unwrap_or(default.max_queue_bytes),
@@ -263,9 +275,21 @@ impl Resolver<'_> {
         SpanNames(listed.chain(in_code.iter().cloned()).collect())
     }
 
+    fn keep(&mut self) -> Option<Keep> {
+        const THRESHOLD: &str = "TENZR_KEEP_SLOWER_THAN_MS";
+        let ratio = self.read(&["TENZR_KEEP_RATIO"], parse_ratio);
+        if ratio.is_some_and(|ratio| ratio > 0.0) && self.builder.vars.get(THRESHOLD).is_none() {
+            self.problems.remarks.push(format!(
+                "TENZR_KEEP_RATIO does nothing without {THRESHOLD}, so every sampled trace is exported"
+            ));
+        }
+        Some(Keep {
+            slower_than_ns: nanos(self.read(&[THRESHOLD], Var::millis)?),
+            ratio: ratio.unwrap_or(0.0),
+        })
+    }
+
     fn sampler(&mut self) -> Option<Sampler> {
-        const RANGE: &str = "expected a ratio from 0 to 1";
-        let in_range = |ratio: &f64| (0.0..=1.0).contains(ratio);
         if let Some(sampler) = self.builder.sampler.clone() {
             let ratio = sampler.ratio;
             let bad = || Error::setting("sampler", &ratio.to_string(), RANGE);
@@ -283,14 +307,7 @@ impl Resolver<'_> {
         let (ratio, parent_based) = self.read(&["OTEL_TRACES_SAMPLER"], |it| {
             it.choice(&it.value, &samplers)
         })?;
-        let argument = |it: &Var| {
-            it.value
-                .parse()
-                .ok()
-                .filter(in_range)
-                .ok_or_else(|| it.bad(RANGE))
-        };
-        let ratio = ratio.or_else(|| self.read(&["OTEL_TRACES_SAMPLER_ARG"], argument));
+        let ratio = ratio.or_else(|| self.read(&["OTEL_TRACES_SAMPLER_ARG"], parse_ratio));
         let sampler = Sampler::ratio(ratio.unwrap_or(1.0));
         Some(if parent_based {
             sampler.parent_based()

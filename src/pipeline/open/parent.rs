@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use tracing_core::Dispatch;
 use tracing_core::span::Id;
 use tracing_subscriber::Registry;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::super::tail::key_of;
 use super::slot::Slot;
 use super::span::Mode;
 use super::{OpenSpan, OpenSpans, SpanKey, entered};
@@ -142,9 +144,21 @@ impl OpenSpans {
         if self.settings.keep.is_some() {
             let head = &span.record.head;
             let is_root = span.is_recording() && head.is_local_root();
-            let shown = head.trace_id.hashed() & !1 | u64::from(is_root);
+            let shown = key_of(head.trace_id) | u64::from(is_root);
             slot.trace.store(shown, Relaxed);
         }
+    }
+
+    /// The key of each trace that has an open span, and whether one of those is a local root.
+    pub(in crate::pipeline) fn open_traces(&self) -> HashMap<u64, bool> {
+        let mut open = HashMap::default();
+        self.table.for_each(|slot| {
+            if !slot.is_free() {
+                let shown = slot.trace.load(Relaxed);
+                *open.entry(shown & !1).or_default() |= shown & 1 != 0;
+            }
+        });
+        open
     }
 
     #[inline(always)]

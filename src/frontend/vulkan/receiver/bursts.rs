@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::record::{Class, SpanContext, SpanRecord};
+use crate::record::{Class, Hold, SpanContext, SpanRecord};
 
 /// A burst ends when the device has had nothing to do for this long.
 const GAP_NS: u64 = 50_000_000;
@@ -15,6 +15,8 @@ struct Burst {
     id: u64,
     /// `None` if the trace is not sampled.
     root: Option<SpanRecord>,
+    /// Keeps the trace waiting until the root is out, and is shared with the work under it.
+    hold: Option<Hold>,
     start_ns: u64,
     end_ns: u64,
     work: u32,
@@ -57,16 +59,18 @@ impl Bursts {
     ) -> Option<SpanContext> {
         let burst = self.current.get_or_insert_with(|| {
             self.next_id += 1;
-            let root = new_trace().map(|trace| {
+            let trace = new_trace();
+            let root = trace.as_ref().map(|trace| {
                 let mut root = SpanRecord::default();
                 // It is no work of the host's, and a report must not take it for any.
-                root.restart(&trace, Class::Scope);
+                root.restart(trace, Class::Scope);
                 (root.head.is_async, root.head.export) = (true, false);
                 root
             });
             Burst {
                 id: self.next_id,
                 root,
+                hold: trace.and_then(|trace| trace.hold),
                 start_ns: submitted_ns,
                 end_ns: submitted_ns,
                 work: 0,
@@ -77,7 +81,10 @@ impl Bursts {
         burst.work += 1;
         // Another queue's submit can be reported out of turn.
         burst.start_ns = burst.start_ns.min(submitted_ns);
-        burst.root.as_ref().map(SpanRecord::context)
+        burst.root.as_ref().map(|root| SpanContext {
+            hold: burst.hold.clone(),
+            ..root.context()
+        })
     }
 
     /// Keeps the current burst's root back until [`finish_batch`](Self::finish_batch) gets this id.

@@ -121,9 +121,10 @@ impl<'a> Device<'a> {
         let Shared { handle, caller, .. } = self.shared;
         self.bursts.advance(submitted_ns);
         let mut is_in_burst = false;
+        let held = |context| Some(handle.spans().held(context)).filter(SpanContext::is_sampled);
         let context = |parent: Answer| match (context_of(parent), caller) {
-            (Some(context), _) => Some(context).filter(SpanContext::is_sampled),
-            (None, Some(caller)) => Some(caller.clone()).filter(SpanContext::is_sampled),
+            (Some(context), _) => held(context),
+            (None, Some(caller)) => held(caller.clone()),
             (None, None) => {
                 is_in_burst = true;
                 (self.bursts).context(submitted_ns, || self.engine.sampled_parent(handle))

@@ -3,6 +3,8 @@
 //! It runs a tokio runtime of its own, so the program needs none. With nothing to do, it sleeps
 //! with no timer set.
 
+mod sifting;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Weak};
@@ -12,15 +14,17 @@ use super::accounts::Account;
 use super::command::{Command, Reply, SinkId};
 use super::offload::Offloaded;
 use super::offsets::{Offsets, began_ns};
+use super::open::OpenSpans;
 use super::queue::{Queue, TIDY_PERIOD};
 use super::settings::Settings;
 use super::sink::{Holder, MetricSource, Sink, SinkContext, guarded};
-use crate::record::{Batch, Named, Note, TraceId};
+use super::tail::{Occasion, Tail};
+use crate::record::{Batch, Named, Note};
 use crate::sys::{clock, thread};
 use crate::{Error, Result};
 
-/// Lists the trace and the start of every open span.
-pub(super) type ListOpen = Box<dyn Fn() -> Vec<(TraceId, u64)> + Send>;
+/// Lends the open spans to its argument, unless the pipeline is gone.
+pub(super) type ReadOpen = Box<dyn Fn(&mut dyn FnMut(&OpenSpans)) + Send>;
 
 /// Names remembered for sinks that are attached later.
 const MAX_NAMES: usize = 16_384;
@@ -35,7 +39,11 @@ pub(super) struct Worker {
     holders: Vec<Weak<dyn Holder>>,
     metric_sources: Vec<Arc<dyn MetricSource>>,
     names: BTreeMap<Named, String>,
-    list_open: ListOpen,
+    read_open: ReadOpen,
+    /// `None` while every trace is exported.
+    tail: Option<Tail>,
+    /// What the queue's budget is charged for the tail.
+    tail_bytes: usize,
     offsets: Offsets,
     /// How many steps of the wall clock `offsets` knows of.
     known_steps: usize,
@@ -50,15 +58,20 @@ impl Worker {
         settings: &Settings,
         context: SinkContext,
         sinks: Vec<Box<dyn Sink>>,
-        list_open: ListOpen,
+        read_open: ReadOpen,
     ) -> Result<()> {
         let failed = |error| Error::io("cannot start the worker", &error);
+        if settings.keep.is_some() {
+            queue.accounts.add_verdicts(0, 0, 0);
+        }
         let mut worker = Self {
             no_exporter: (!queue.accounts.has_exporter()).then(|| context.open_account()),
             queue,
             context,
             sinks: Vec::new(),
-            list_open,
+            read_open,
+            tail: settings.keep.map(Tail::new),
+            tail_bytes: 0,
             offsets: Offsets::default(),
             known_steps: 0,
             next_tidy: None,
@@ -116,6 +129,7 @@ impl Worker {
                 let mut again = false;
                 self.queue.tick(|| again = self.release_held(false));
                 self.drain().await;
+                again |= self.settle_tail(Occasion::Tick).await;
                 self.each_sink(|sink| again |= sink.tick(now));
                 if again {
                     self.queue.wake.request_tick();
@@ -129,6 +143,9 @@ impl Worker {
                 self.next_tidy = self.queue.tidy().and_then(from_now);
             }
             self.drain().await;
+            if self.tail_bytes > self.queue.budget.tail_limit() {
+                self.settle_tail(Occasion::Bound).await;
+            }
             if next_tick.is_none() && self.queue.wake.wants_tick() {
                 next_tick = from_now(self.schedule_delay);
             }
@@ -212,6 +229,11 @@ impl Worker {
 
     async fn flush_all(&mut self, last: bool, reply: Arc<Reply>) {
         self.drain_lanes().await;
+        self.settle_tail(match last {
+            true => Occasion::Shutdown,
+            false => Occasion::Flush,
+        })
+        .await;
         self.collect_metrics();
         let mut answer = self.flush(last, |_| true);
         // Each is a task of its own, so that a sink that is stuck does not keep another from finishing.
@@ -269,15 +291,23 @@ impl Worker {
             return;
         }
         for (index, batch) in batches.into_iter().enumerate() {
-            queue.recycle(batch, |batch| {
-                self.offsets.apply(batch);
-                self.write(batch);
-            });
+            if self.tail.is_some() {
+                self.hold(batch).await;
+            } else {
+                queue.recycle(batch, |batch| {
+                    self.offsets.apply(batch);
+                    self.write(batch);
+                });
+            }
             if index % 4 == 0 {
                 // Lets requests make progress while a backlog is worked off.
                 tokio::task::yield_now().await;
             }
         }
+        self.plan_tidy();
+    }
+
+    fn plan_tidy(&mut self) {
         self.next_tidy = self
             .next_tidy
             .into_iter()
@@ -293,7 +323,9 @@ impl Worker {
             return;
         }
         self.known_steps = count;
-        let mut unwritten = (self.list_open)();
+        let mut unwritten = Vec::new();
+        (self.read_open)(&mut |spans| unwritten = spans.beginnings());
+        unwritten.extend(self.tail.iter().flat_map(Tail::beginnings));
         self.queue.sweep();
         self.queue.take_batches(batches);
         let queued = batches.iter().flat_map(Batch::spans);
@@ -301,7 +333,7 @@ impl Worker {
         self.offsets.update(clock::steps(count), unwritten);
     }
 
-    fn write(&mut self, batch: &Batch) {
+    fn remember_names(&mut self, batch: &Batch) {
         for note in batch.notes() {
             if let Note::Name(named, name) = note
                 && (self.names.len() < MAX_NAMES || self.names.contains_key(named))
@@ -309,6 +341,10 @@ impl Worker {
                 self.names.insert(*named, name.clone());
             }
         }
+    }
+
+    fn write(&mut self, batch: &Batch) {
+        self.remember_names(batch);
         self.each_sink(|sink| sink.write(batch));
         if let Some(account) = &self.no_exporter {
             account.delivered(batch.exported());

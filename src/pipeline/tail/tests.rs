@@ -1,0 +1,1 @@
+//! The tail's decisions, with no thread and no clock.
