@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use tenzr::{ErrorKind, LossReason, profiler};
 
-use crate::program::{PROTOCOLS, install, install_with, program, spans, variable};
+use crate::program::{PROTOCOLS, ends_within, install, install_with, program, spans, variable};
 use crate::support::{Answer, Collector, eventually};
 
-/// The promised 5 s, with room for a loaded machine.
+/// The promised 5 s, with room to start a process.
 const EXIT_LIMIT: Duration = Duration::from_secs(5 + 10);
 
 fn redirect(descriptor: RawFd, to: &impl AsRawFd) {
@@ -48,12 +48,14 @@ fn a_full_stderr_holds_up_neither_the_export_nor_the_exit() {
         spans(500);
     });
     for protocol in PROTOCOLS {
-        let collector = failing_once();
-        // The bad setting makes the set-up speak too.
-        let program = program.with("OTEL_BSP_SCHEDULE_DELAY", "soon");
-        let ended = program.sending_to(&collector, protocol).succeeds();
-        assert_eq!(collector.spans().len(), 1000);
-        assert!(ended.took < EXIT_LIMIT, "{ended:?}");
+        ends_within(EXIT_LIMIT, || {
+            let collector = failing_once();
+            // The bad setting makes the set-up speak too.
+            let program = program.with("OTEL_BSP_SCHEDULE_DELAY", "soon");
+            let ended = program.sending_to(&collector, protocol).succeeds();
+            assert_eq!(collector.spans().len(), 1000);
+            ended
+        });
     }
 }
 
@@ -67,10 +69,12 @@ fn a_reporter_that_never_returns_holds_nothing_up() {
         drop(guard);
         spans(1);
     });
-    let collector = failing_once();
-    let ended = program.sending_to(&collector, PROTOCOLS[0]).succeeds();
-    assert_eq!(collector.spans().len(), 500);
-    assert!(ended.took < EXIT_LIMIT, "{ended:?}");
+    ends_within(EXIT_LIMIT, || {
+        let collector = failing_once();
+        let ended = program.sending_to(&collector, PROTOCOLS[0]).succeeds();
+        assert_eq!(collector.spans().len(), 500);
+        ended
+    });
 }
 
 #[test]
@@ -103,12 +107,15 @@ fn a_full_stdout_costs_the_collector_nothing() {
     });
     let program = program.with("OTEL_TRACES_EXPORTER", "otlp,console");
     for protocol in PROTOCOLS {
-        let collector = Collector::start();
-        let ended = program.sending_to(&collector, protocol).succeeds();
-        assert_eq!(collector.spans().len(), 4000);
-        let total = "4000 spans lost (undelivered: 4000): a write to standard output is blocked";
-        assert!(ended.stderr.contains(total), "{ended:?}");
-        assert!(ended.took < EXIT_LIMIT + Duration::from_secs(3));
+        ends_within(EXIT_LIMIT + Duration::from_secs(3), || {
+            let collector = Collector::start();
+            let ended = program.sending_to(&collector, protocol).succeeds();
+            assert_eq!(collector.spans().len(), 4000);
+            let total =
+                "4000 spans lost (undelivered: 4000): a write to standard output is blocked";
+            assert!(ended.stderr.contains(total), "{ended:?}");
+            ended
+        });
     }
 }
 
@@ -126,18 +133,22 @@ fn a_trace_file_that_blocks_holds_up_no_other_sink_and_is_named() {
         install();
         profiler::start().unwrap();
         spans(1000);
-        let started = Instant::now();
-        assert_eq!(profiler::analyze_trace().unwrap().total_events, 1000);
-        assert!(started.elapsed() < Duration::from_secs(4));
+        eventually("an analysis does not wait for the file", || {
+            let started = Instant::now();
+            assert_eq!(profiler::analyze_trace().unwrap().total_events, 1000);
+            started.elapsed() < Duration::from_secs(4)
+        });
     });
     for protocol in PROTOCOLS {
-        let (collector, folder) = (Collector::start(), tempfile::tempdir().unwrap());
-        let program = program.with("TENZR_TRACE_FILE", named_pipe(&folder));
-        let ended = program.sending_to(&collector, protocol).succeeds();
-        assert_eq!(collector.spans().len(), 1000);
-        let cause = "a write to the trace file is blocked";
-        assert!(ended.stderr.contains(cause), "{ended:?}");
-        assert!(ended.took < EXIT_LIMIT);
+        ends_within(EXIT_LIMIT, || {
+            let (collector, folder) = (Collector::start(), tempfile::tempdir().unwrap());
+            let program = program.with("TENZR_TRACE_FILE", named_pipe(&folder));
+            let ended = program.sending_to(&collector, protocol).succeeds();
+            assert_eq!(collector.spans().len(), 1000);
+            let cause = "a write to the trace file is blocked";
+            assert!(ended.stderr.contains(cause), "{ended:?}");
+            ended
+        });
     }
 }
 

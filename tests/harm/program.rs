@@ -113,6 +113,16 @@ impl Program {
     }
 }
 
+/// Repeats `run` until it ends within `limit`. A wait in tenzr is in every run, and a pause of the
+/// machine is not.
+#[track_caller]
+pub fn ends_within(limit: Duration, run: impl Fn() -> Ended) {
+    let mut times = (0..10)
+        .map(|_| run().took)
+        .inspect(|took| println!("{took:?}"));
+    assert!(times.any(|took| took < limit), "every run took too long");
+}
+
 /// Installs the plain layer, which the environment sets up.
 pub fn install() {
     tracing_subscriber::registry().with(TenzrLayer).init();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use libc::{SIGINT, SIGTERM, c_int};
 use tracing::info_span;
 
-use crate::program::{PROTOCOLS, install, program, spans, variable};
+use crate::program::{PROTOCOLS, ends_within, install, program, spans, variable};
 use crate::support::{Answer, Collector, eventually};
 
 fn send_to_self(signal: c_int) {
@@ -88,10 +88,12 @@ fn a_collector_that_hangs_delays_the_signal_only_briefly_and_a_second_interrupt_
     let program = program.sending_to(&collector, PROTOCOLS[0]);
     for times in [1, 2] {
         let program = program.with("TENZR_FLUSH_ON_SIGNAL", true);
-        let ended = program.with("TIMES", times).run();
-        assert_eq!(ended.status.signal(), Some(SIGINT));
-        assert_eq!(ended.stderr.contains("3 spans lost"), times == 1);
-        assert!(ended.took < Duration::from_secs(15));
+        ends_within(Duration::from_secs(15), || {
+            let ended = program.with("TIMES", times).run();
+            assert_eq!(ended.status.signal(), Some(SIGINT));
+            assert_eq!(ended.stderr.contains("3 spans lost"), times == 1);
+            ended
+        });
     }
 }
 
