@@ -63,7 +63,8 @@ fn a_trace_keeps_one_offset_across_a_step_and_later_traces_follow_the_clock() {
         drop(root);
     });
     for protocol in PROTOCOLS {
-        for step_seconds in [3600, -3600] {
+        // A threshold of zero sends every trace through the tail.
+        for (step_seconds, threshold) in [(3600, ""), (-3600, ""), (3600, "0")] {
             let (collector, folder) = (Collector::start(), tempfile::tempdir().unwrap());
             let path = folder.path().join("trace.json");
             let began_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as i64;
@@ -71,6 +72,7 @@ fn a_trace_keeps_one_offset_across_a_step_and_later_traces_follow_the_clock() {
                 .sending_to(&collector, protocol)
                 .with("TENZR_TRACE_FILE", path.display())
                 .with("STEP", step_seconds)
+                .with("TENZR_KEEP_SLOWER_THAN_MS", threshold)
                 .succeeds();
 
             let spans = collector.spans();
@@ -99,4 +101,23 @@ fn a_trace_keeps_one_offset_across_a_step_and_later_traces_follow_the_clock() {
             }
         }
     }
+}
+
+#[test]
+fn a_step_makes_no_trace_slow() {
+    let program = program(|| {
+        install();
+        let parent = info_span!("root").in_scope(|| tenzr::marker::Parent::current().unwrap());
+        STEP_SECONDS.store(7200, SeqCst);
+        for _ in 0..10 {
+            std::thread::sleep(Duration::from_millis(3));
+            parent.in_scope(|| info_span!("after").in_scope(|| ()));
+        }
+        info_span!("failed").in_scope(|| tracing::error!("no"));
+    });
+    let collector = Collector::start();
+    let program = program.sending_to(&collector, PROTOCOLS[0]);
+    program.with("TENZR_KEEP_SLOWER_THAN_MS", "1h").succeeds();
+    let spans = collector.spans();
+    assert!(matches!(&spans[..], [span] if span.name == "failed"));
 }

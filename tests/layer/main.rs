@@ -10,6 +10,7 @@ mod delivery;
 mod differential;
 mod events;
 mod hidden;
+mod keep;
 mod loops;
 #[cfg(feature = "otel-0_33")]
 mod otel;

@@ -9,6 +9,7 @@ mod support;
 mod commands;
 mod devices;
 mod harness;
+mod keep;
 mod process;
 mod raw;
 mod service;

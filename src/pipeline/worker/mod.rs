@@ -229,11 +229,11 @@ impl Worker {
 
     async fn flush_all(&mut self, last: bool, reply: Arc<Reply>) {
         self.drain_lanes().await;
-        self.settle_tail(match last {
+        let occasion = match last {
             true => Occasion::Shutdown,
             false => Occasion::Flush,
-        })
-        .await;
+        };
+        self.settle_tail(occasion).await;
         self.collect_metrics();
         let mut answer = self.flush(last, |_| true);
         // Each is a task of its own, so that a sink that is stuck does not keep another from finishing.
