@@ -196,7 +196,7 @@ fn a_bad_setting_is_named_and_a_ratio_alone_is_said_to_do_nothing() {
         assert_eq!(error.kind(), ErrorKind::Config);
         assert!(error.to_string().contains(name), "{error}");
     }
-    builder().keep_slower_than(Duration::MAX).build().unwrap();
+    assert!(builder().keep_slower_than(Duration::MAX).build().is_ok());
 
     let (say, said) = mpsc::channel();
     let report = move |line: &str| drop(say.send(line.to_owned()));
