@@ -14,6 +14,15 @@ const QUIET_NS: u64 = 500_000_000;
 const MAX_SUMMARY_AGE_NS: u64 = 10_000_000_000;
 /// Both times double after this many, so that summaries cannot flood a trace that never ends.
 const SUMMARIES_PER_DOUBLING: u32 = 32;
+/// A trace is taken for a loop once its cap has kept back work of this many submissions.
+const ENDLESS_SUBMISSIONS: u32 = 32;
+
+/// The limit that kept a span back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    Rate,
+    Cap,
+}
 
 /// The share of a limit that a span has to leave unused.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -70,6 +79,7 @@ struct Trace {
     /// The time of the scopes in `summary`.
     covered: Union,
     summaries_sent: u32,
+    capped_submissions: u32,
 }
 
 #[derive(Debug, Default)]
@@ -103,22 +113,39 @@ impl Budget {
         self.debt + spans as f64 <= reserve.usable(self.per_second) as f64
     }
 
-    /// Takes all of `spans` from both limits, or none.
-    pub fn spend(&mut self, trace_id: TraceId, spans: u64, reserve: Reserve) -> bool {
+    /// Takes all of `spans` from both limits, or none. An outlier passes an endless trace's cap.
+    pub fn spend(
+        &mut self,
+        trace_id: TraceId,
+        spans: u64,
+        reserve: Reserve,
+        is_outlier: bool,
+    ) -> Result<(), Refusal> {
         if !self.affords(spans, reserve) {
-            return false;
+            return Err(Refusal::Rate);
         }
         if self.traces.len() >= MAX_TRACES {
             self.forget_idle_traces();
         }
         let trace = self.traces.entry(trace_id).or_default();
         trace.touched_ns = self.settled_ns;
-        if trace.exported + spans > reserve.usable(self.per_trace) {
-            return false;
+        let passes_cap = is_outlier && trace.capped_submissions >= ENDLESS_SUBMISSIONS;
+        if trace.exported + spans > reserve.usable(self.per_trace) && !passes_cap {
+            return Err(Refusal::Cap);
         }
         trace.exported += spans;
         self.debt += spans as f64;
-        true
+        Ok(())
+    }
+
+    /// Counts a submission that the trace's cap has cut. True for the one that makes it endless.
+    /// A cap of zero asks for no spans, and so makes no trace endless.
+    pub fn note_capped(&mut self, trace_id: TraceId) -> bool {
+        let trace = self.traces.get_mut(&trace_id);
+        trace.filter(|_| self.per_trace != 0).is_some_and(|trace| {
+            trace.capped_submissions = trace.capped_submissions.saturating_add(1);
+            trace.capped_submissions == ENDLESS_SUBMISSIONS
+        })
     }
 
     fn forget_idle_traces(&mut self) {

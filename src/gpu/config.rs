@@ -86,8 +86,8 @@ impl GpuTracerConfig {
         self
     }
 
-    /// A scope longer than this is marked slow. Default: the threshold, or
-    /// `TENZR_GPU_SLOW_THRESHOLD_US`.
+    /// A scope longer than this has `gpu.is_slow`. `gpu.is_outlier` needs no such setting. Default:
+    /// the threshold, or `TENZR_GPU_SLOW_THRESHOLD_US`.
     pub fn slow_threshold_us(mut self, slow_threshold_us: u64) -> Self {
         self.slow_threshold_us = Ok(Some(slow_threshold_us));
         self
@@ -107,7 +107,8 @@ impl GpuTracerConfig {
         self
     }
 
-    /// The most scopes exported into one trace. Default: 5,000, or
+    /// The most scopes exported into one trace. Only outliers pass it, in a trace that goes on
+    /// submitting long after it has reached the cap. Default: 5,000, or
     /// `TENZR_GPU_MAX_SPANS_PER_TRACE`.
     pub fn max_spans_per_trace(mut self, spans: u32) -> Self {
         self.max_spans_per_trace = Ok(spans);

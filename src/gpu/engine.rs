@@ -10,7 +10,7 @@ use super::metrics::{Metrics, Totals};
 use super::placement::{DeviceClock, Storage};
 use super::selection::Selector;
 use super::spans::{Conditions, Judged, Writer};
-use super::{DeviceInfo, GpuStats, Loss, Scope, Timing};
+use super::{DeviceInfo, GpuStats, Loss, Scope, Timing, endless};
 use crate::pipeline::{Handle, Source};
 use crate::record::{Named, Note, SpanContext};
 use crate::sys::clock::now_ns;
@@ -232,7 +232,8 @@ impl Engine {
         }
         self.report_lost(lost, why_lost.into());
 
-        let state = &mut *lock(&self.state);
+        let mut locked = lock(&self.state);
+        let state = &mut *locked;
         state.selector.judge(scopes, now_ns());
         if state.selector.counts.measured != 0 && !self.has_exported.swap(true, Relaxed) {
             let siblings = handle.extension::<Siblings>();
@@ -250,6 +251,11 @@ impl Engine {
             max_attributes: handle.settings().max_attributes,
         };
         state.writer.write(&batch, |span| handle.emit(span));
+        if let Some(trace_id) = state.selector.newly_endless {
+            let cap = state.selector.settings.max_spans_per_trace;
+            drop(locked);
+            endless::report(handle, trace_id, cap);
+        }
     }
 
     /// For scopes that will never reach [`export`](Self::export).

@@ -1,12 +1,13 @@
 //! Decides which scopes of a batch are exported, and accounts for all the others.
 
 use super::GpuStats;
-use super::budget::{Budget, Omitted, Reserve, Summary};
+use super::budget::{Budget, Omitted, Refusal, Reserve, Summary};
 use super::config::Settings;
-use super::scope::{Interval, Scope, Source, Timing};
+use super::scope::{Interval, Scope, ScopeKind, Source, Timing};
 use super::stats::{Comparison, Table};
+use crate::record::TraceId;
 
-/// A median of fewer durations than this makes nothing an outlier.
+/// A median of fewer durations than this gives a slow run no priority.
 const MIN_HISTORY: u64 = 4;
 /// One run of a scope around others counts as this many towards rarity. Such labels often hold a
 /// request's id, and so are all new.
@@ -29,6 +30,8 @@ pub(super) struct Verdict {
     /// It was over the threshold, and a limit kept it back.
     limited: bool,
     pub comparison: Comparison,
+    /// Only a kernel can be one. A transfer depends on its size, and a wait on other work.
+    pub is_outlier: bool,
     /// What was left out below it.
     pub omitted: Omitted,
 }
@@ -43,7 +46,11 @@ pub(super) struct Selector {
     pub counts: GpuStats,
     /// One for each scope of the latest batch.
     pub verdicts: Vec<Verdict>,
+    /// A trace that the latest batch has shown to be [endless](Budget::note_capped).
+    pub newly_endless: Option<TraceId>,
     candidates: Vec<(Reserve, u64, usize)>,
+    /// The traces whose cap has kept back a scope of the latest batch.
+    capped: Vec<TraceId>,
     /// The carrier, start and end of each omitted scope that an exported one carries.
     carried: Vec<(usize, u64, u64)>,
 }
@@ -56,7 +63,9 @@ impl Selector {
             budget: Budget::new(settings.max_spans_per_second, settings.max_spans_per_trace),
             counts: GpuStats::default(),
             verdicts: Vec::new(),
+            newly_endless: None,
             candidates: Vec::new(),
+            capped: Vec::new(),
             carried: Vec::new(),
         }
     }
@@ -120,6 +129,9 @@ impl Selector {
                     verdict.comparison =
                         self.table
                             .record(scope.work.kind, &scope.label, duration_ns);
+                    verdict.is_outlier = verdict.comparison.is_outlier
+                        && scope.work.kind == ScopeKind::Kernel
+                        && !interval.below_resolution;
                     self.counts.measured += 1;
                 }
                 (None, Timing::Untimed) => self.counts.untimed += 1,
@@ -154,6 +166,7 @@ impl Selector {
                     slowdown,
                     history,
                     slot,
+                    ..
                 } = verdict.comparison;
                 let slowdown = slowdown.filter(|_| history >= MIN_HISTORY);
                 let weight = if verdict.encloses {
@@ -182,7 +195,14 @@ impl Selector {
             let cost = std::iter::successors(Some(index), |&at| verdicts[at].parent)
                 .take_while(|&at| !verdicts[at].export)
                 .count();
-            if !self.budget.spend(context.trace_id, cost as u64, reserve) {
+            let (trace_id, is_outlier) = (context.trace_id, verdicts[index].is_outlier);
+            if let Err(refusal) = self
+                .budget
+                .spend(trace_id, cost as u64, reserve, is_outlier)
+            {
+                if refusal == Refusal::Cap && !self.capped.contains(&trace_id) {
+                    self.capped.push(trace_id);
+                }
                 verdicts[index].limited = true;
                 continue;
             }
@@ -192,6 +212,8 @@ impl Selector {
                 next = verdicts[at].parent;
             }
         }
+        let capped = self.capped.drain(..);
+        self.newly_endless = capped.filter(|&id| self.budget.note_capped(id)).max();
     }
 
     fn sum_omitted(&mut self, scopes: &[Scope]) {

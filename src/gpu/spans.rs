@@ -5,7 +5,7 @@ use super::device::DeviceInfo;
 use super::scope::{Interval, Scope, ScopeKind, Source};
 use super::selection::{Selector, Verdict};
 use crate::record::keys::gpu as keys;
-use crate::record::{Attributes, Class, SpanId, SpanRecord, Track};
+use crate::record::{Attributes, Class, SpanHead, SpanId, SpanRecord, Track};
 use crate::sys::clock::micros;
 
 /// The state of the device as a whole, which root scopes report.
@@ -60,6 +60,7 @@ impl Writer {
             head.launch_ns = launch_ns.min(interval.start_ns);
             head.thread_id = scope.thread_id;
             head.export = verdict.export;
+            head.marks = u8::from(verdict.is_outlier) * SpanHead::OUTLIER;
             if interval.source != Source::Host {
                 let (device, stream) = (batch.device.ordinal, scope.stream);
                 head.track = Track::Device { device, stream };
@@ -109,6 +110,7 @@ fn describe(
     let (duration_key, slow_key) = match work.kind {
         ScopeKind::Kernel => {
             out.set(keys::KERNEL, scope.label.as_str());
+            out.set(keys::IS_OUTLIER, verdict.is_outlier);
             (keys::DURATION_US, keys::IS_SLOW)
         }
         ScopeKind::Transfer => (keys::TRANSFER_DURATION_US, keys::TRANSFER_IS_SLOW),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::ScopeKind;
+use super::outlier::History;
 use crate::record::Histogram;
 use crate::sys::text::truncated;
 
@@ -95,6 +96,7 @@ pub(super) struct Comparison {
     pub slowdown: Option<f64>,
     /// How many durations that median stands on.
     pub history: u64,
+    pub is_outlier: bool,
     /// The key to [`Table::recent`].
     pub slot: usize,
 }
@@ -160,6 +162,7 @@ pub(super) struct Durations {
     /// Finding the median takes microseconds, so it is done again only at `refresh_at` durations.
     median_ns: u64,
     refresh_at: u64,
+    latest: History,
     slot: usize,
 }
 
@@ -171,6 +174,7 @@ impl Durations {
             quantiles: hdrhistogram::Histogram::new(2).ok(),
             median_ns: 0,
             refresh_at: 0,
+            latest: History::default(),
             slot,
         }
     }
@@ -179,6 +183,7 @@ impl Durations {
         let comparison = Comparison {
             slowdown: (self.median_ns != 0).then(|| duration_ns as f64 / self.median_ns as f64),
             history: self.buckets.count,
+            is_outlier: self.latest.record(duration_ns),
             slot: self.slot,
         };
         self.buckets.record(duration_ns);

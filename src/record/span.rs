@@ -119,6 +119,10 @@ impl SpanHead {
             && (self.callsite.is_some() || self.class == Class::Range)
     }
 
+    pub fn is_outlier(&self) -> bool {
+        self.marks & Self::OUTLIER != 0
+    }
+
     pub fn duration_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
     }

@@ -19,6 +19,7 @@ pub(super) struct Row {
     pub start_ns: u64,
     end_ns: u64,
     on_device: bool,
+    is_outlier: bool,
     name: String,
     details: String,
 }
@@ -32,6 +33,7 @@ impl Row {
                 truncated(span.status_message(), MAX_TEXT_WIDTH)
             )
         });
+        let outlier = head.is_outlier().then(|| "OUTLIER".to_owned());
         let attributes = span
             .attributes
             .iter()
@@ -40,7 +42,12 @@ impl Row {
             .events()
             .map(|it| format!("[{}]", truncated(it.name(), MAX_TEXT_WIDTH)));
         let mut details = String::new();
-        for item in error.into_iter().chain(attributes).chain(events) {
+        for item in outlier
+            .into_iter()
+            .chain(error)
+            .chain(attributes)
+            .chain(events)
+        {
             if details.len() + item.len() > MAX_DETAIL_WIDTH && !details.is_empty() {
                 details.push_str(" …");
                 break;
@@ -53,6 +60,7 @@ impl Row {
             start_ns: head.start_ns,
             end_ns: head.end_ns.max(head.start_ns),
             on_device: head.track != Track::Host,
+            is_outlier: head.is_outlier(),
             name: printable(truncated(span.name(), MAX_NAME_WIDTH)).into_owned(),
             details,
         }
@@ -65,7 +73,6 @@ fn detail(key: &str, value: ValueRef<'_>) -> Option<String> {
         .iter()
         .any(|it| key.starts_with(it));
     Some(match (key, value) {
-        (_, ValueRef::Bool(true)) if is_ours && key.ends_with(".is_slow") => "slow".into(),
         (gpu::SLOWDOWN, ValueRef::Float(ratio)) if ratio >= 1.5 => {
             format!("{ratio:.1}× its median")
         }
@@ -118,8 +125,13 @@ pub(super) fn render(id: TraceId, whole: bool, mut rows: Vec<Row>) -> String {
         .unwrap_or(0);
     let part = if whole { "" } else { " (in part)" };
     let plural = if rows.len() == 1 { "" } else { "s" };
+    let outliers = match rows.iter().filter(|row| row.is_outlier).count() {
+        0 => String::new(),
+        1 => ", 1 outlier".into(),
+        count => format!(", {count} outliers"),
+    };
     let mut out = format!(
-        "trace {id}{part}: {} span{plural}, {}\n",
+        "trace {id}{part}: {} span{plural}, {}{outliers}\n",
         rows.len(),
         duration(total)
     );
@@ -143,5 +155,29 @@ fn duration(ns: u64) -> String {
         1_000..1_000_000 => format!("{:.1} µs", ns as f64 / 1e3),
         1_000_000..1_000_000_000 => format!("{:.2} ms", ns as f64 / 1e6),
         _ => format!("{:.2} s", ns as f64 / 1e9),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{SpanHead, SpanRecord};
+
+    #[test]
+    fn an_outlier_leads_its_line_and_a_kernel_over_the_threshold_is_not_called_slow() {
+        let row = |(id, slowdown): (u64, f64)| {
+            let mut span = SpanRecord::default();
+            span.name.push_str("gpu_kernel: matmul");
+            (span.head.span_id, span.head.end_ns) = (SpanId(id), 1_000);
+            span.head.marks = u8::from(slowdown > 8.0) * SpanHead::OUTLIER;
+            span.attributes.set(gpu::IS_SLOW, true);
+            span.attributes.set(gpu::SLOWDOWN, slowdown);
+            Row::new(&span.view())
+        };
+        let text = render(TraceId(1), true, [(1, 1.0), (2, 12.0)].map(row).into());
+        let lines: Vec<_> = text.lines().collect();
+        assert!(lines[0].ends_with("2 spans, 1.0 µs, 1 outlier"), "{text}");
+        assert!(lines[1].ends_with("1.0 µs"), "{text}");
+        assert!(lines[2].ends_with("µs OUTLIER 12.0× its median"), "{text}");
     }
 }

@@ -27,14 +27,23 @@ impl Sink for Capture {
     }
 }
 
-struct Outcome {
-    captured: Batch,
-    sent: Vec<Span>,
-    messages: Vec<String>,
-    stats: GpuStats,
+pub(super) struct Outcome {
+    pub captured: Batch,
+    pub sent: Vec<Span>,
+    pub messages: Vec<String>,
+    pub stats: GpuStats,
 }
 
 fn run(threshold_us: u64, batches: impl IntoIterator<Item = Vec<Scope>>) -> Outcome {
+    let configure = |config: GpuTracerConfig| config.threshold_us(threshold_us);
+    run_with(configure, |export| batches.into_iter().for_each(export))
+}
+
+/// Runs `program` under a layer, with a function that takes the results of one submission.
+pub(super) fn run_with(
+    configure: impl FnOnce(GpuTracerConfig) -> GpuTracerConfig,
+    program: impl FnOnce(&dyn Fn(Vec<Scope>)),
+) -> Outcome {
     let (messages, captured) = (Arc::<Mutex<Vec<String>>>::default(), Arc::default());
     let heard = Arc::clone(&messages);
     let builder = crate::TenzrLayer::builder()
@@ -55,13 +64,13 @@ fn run(threshold_us: u64, batches: impl IntoIterator<Item = Vec<Scope>>) -> Outc
         name: "Fake GPU".into(),
         ordinal: 0,
     };
-    let config = GpuTracerConfig::from_variables(|_| None).threshold_us(threshold_us);
+    let config = configure(GpuTracerConfig::from_variables(|_| None));
     let engine = Engine::new(device, config.check().unwrap(), Weak::<NoFrontEnd>::new());
     let handle = engine.handle().unwrap();
-    for mut scopes in batches {
+    program(&|mut scopes| {
         engine.place(&mut scopes, 1.0, &mut Storage::default());
         engine.export(&handle, &scopes, "of the test");
-    }
+    });
     guard.shutdown().unwrap();
 
     let captured: Batch = captured.lock().unwrap().clone();

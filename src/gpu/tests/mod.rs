@@ -1,11 +1,13 @@
 //! The GPU core with made-up ticks and made-up time.
 
 mod clock;
+mod endless;
 mod export;
 mod readings;
 mod sampling;
 
 use super::{Scope, Timing, Window};
+use crate::pipeline::Handle;
 use crate::record::{SpanContext, SpanId, TraceId};
 
 const US: u64 = 1_000;
@@ -30,6 +32,14 @@ fn root(label: &str, timing: Timing) -> Scope {
         timing,
         ..Scope::default()
     }
+}
+
+/// A scope under the current span, if that is sampled.
+fn here(label: &str, timing: Timing) -> Option<Scope> {
+    Some(Scope {
+        context: Some(Handle::current()?.spans().sampled_parent()?),
+        ..root(label, timing)
+    })
 }
 
 fn inside(enclosing: usize, label: &str, timing: Timing) -> Scope {

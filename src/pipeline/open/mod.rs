@@ -9,6 +9,7 @@ mod loops;
 mod overflow;
 mod parent;
 mod pause;
+mod search;
 mod slot;
 mod span;
 mod table;

@@ -7,6 +7,7 @@ pub(crate) const DEVICE_ID: &str = "gpu.device.id";
 pub(crate) const DEVICE_NAME: &str = "gpu.device.name";
 pub(crate) const DURATION_US: &str = "gpu.duration_us";
 pub(crate) const IS_SLOW: &str = "gpu.is_slow";
+pub(crate) const IS_OUTLIER: &str = "gpu.is_outlier";
 pub(crate) const SLOWDOWN: &str = "gpu.slowdown";
 pub(crate) const QUEUE_WAIT_US: &str = "gpu.queue_wait_us";
 pub(crate) const WORKGROUP_SIZE: &str = "gpu.workgroup_size";

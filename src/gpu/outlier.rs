@@ -1,0 +1,139 @@
+//! Whether a run is far above its kernel's own history.
+//!
+//! A ratio to the median alone would flag every noisy kernel, and a percentile alone would flag a
+//! steady one for its jitter. An outlier has to pass both.
+
+/// How many of the latest runs count, so that a lasting change soon becomes the usual.
+const WINDOW: usize = 256;
+/// With fewer runs than this, nothing is an outlier.
+const MIN_RUNS: usize = 8;
+/// Once the window is this long, the limit is found again only after as many runs, or an outlier.
+const REFRESH_RUNS: usize = 32;
+
+/// The latest durations of one label.
+#[derive(Debug, Default)]
+pub(super) struct History {
+    /// Nanoseconds, in a ring.
+    latest: Vec<f32>,
+    runs: usize,
+    /// A longer run is an outlier.
+    limit_ns: Option<f32>,
+}
+
+impl History {
+    /// Adds a run, and returns whether it is an outlier among those before it.
+    pub fn record(&mut self, duration_ns: u64) -> bool {
+        let duration_ns = duration_ns as f32;
+        let is_outlier = self.limit_ns.is_some_and(|limit| duration_ns > limit);
+        match self.latest.get_mut(self.runs % WINDOW) {
+            Some(oldest) => *oldest = duration_ns,
+            None => self.latest.push(duration_ns),
+        }
+        self.runs = self.runs.wrapping_add(1);
+        if is_outlier || self.runs < REFRESH_RUNS || self.runs.is_multiple_of(REFRESH_RUNS) {
+            self.limit_ns = limit_ns(&self.latest);
+        }
+        is_outlier
+    }
+}
+
+/// An outlier takes three times as long as all runs but one. Or it takes eight times the median, and
+/// a quarter more than all but a few runs: two of a short history, and four of a full window.
+///
+/// The runs that are passed over allow for a slow first launch and for earlier outliers. Whatever
+/// the distribution, a run is among the five longest of 257 less than 2% of the time.
+fn limit_ns(latest: &[f32]) -> Option<f32> {
+    if latest.len() < MIN_RUNS {
+        return None;
+    }
+    let mut window = [0.0; WINDOW];
+    let window = &mut window[..latest.len()];
+    window.copy_from_slice(latest);
+    let longest_first = |a: &f32, b: &f32| b.total_cmp(a);
+    let (longer, &mut median, _) = window.select_nth_unstable_by(latest.len() / 2, longest_first);
+    let passed_over = (latest.len() / 64).max(2);
+    let (longest, &mut high, _) = longer.select_nth_unstable_by(passed_over, longest_first);
+    let (_, &mut second, _) = longest.select_nth_unstable_by(1, longest_first);
+    Some((3.0 * second).min((8.0 * median).max(1.25 * high)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: f64 = 1e6;
+
+    fn normal(rng: &mut fastrand::Rng) -> f64 {
+        (0..12).map(|_| rng.f64()).sum::<f64>() - 6.0
+    }
+
+    type Draw = fn(&mut fastrand::Rng) -> f64;
+
+    /// Each has a median of about 1.
+    const STEADY: [(&str, Draw); 4] = [
+        ("constant", |_| 1.0),
+        ("jitter of 5%", |rng| 0.95 + rng.f64() / 10.0),
+        ("log-normal, 0.5", |rng| (0.5 * normal(rng)).exp()),
+        ("preempted in one run of ten", |rng| match rng.u8(..10) {
+            0 => 2.0 + 4.0 * rng.f64(),
+            _ => 1.0,
+        }),
+    ];
+    const WILD: [(&str, Draw); 3] = [
+        ("log-normal, 1.5", |rng| (1.5 * normal(rng)).exp()),
+        ("Pareto, 1", |rng| 0.5 / (1.0 - rng.f64())),
+        (
+            "two shapes",
+            |rng| if rng.u8(..5) == 0 { 20.0 } else { 1.0 },
+        ),
+    ];
+
+    fn flagged(history: &mut History, runs: usize, seed: u64, draw: Draw) -> usize {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let flags = (0..runs).map(|_| history.record((draw(&mut rng) * MS) as u64));
+        flags.filter(|&is_outlier| is_outlier).count()
+    }
+
+    #[test]
+    fn under_two_percent_of_runs_are_outliers_however_noisy_the_kernel() {
+        for (name, draw) in STEADY.into_iter().chain(WILD) {
+            let count = flagged(&mut History::default(), 50_000, 1, draw);
+            assert!(count < 1_000, "{name}: {count}");
+        }
+        for (name, draw) in STEADY {
+            let young = (0..100).map(|seed| flagged(&mut History::default(), 100, seed, draw));
+            let count: usize = young.sum();
+            assert!(count < 100, "{name}: {count} in 100 histories of 100 runs");
+        }
+    }
+
+    #[test]
+    fn a_run_that_takes_ten_times_as_long_is_one_even_after_a_slow_first_launch() {
+        for (name, draw) in STEADY {
+            for runs in [20, 100, 1_000] {
+                let mut history = History::default();
+                history.record((500.0 * MS) as u64);
+                flagged(&mut history, runs, 2, draw);
+                assert!(history.record((10.0 * MS) as u64), "{name} after {runs}");
+            }
+        }
+    }
+
+    #[test]
+    fn one_such_run_in_a_hundred_is_found_every_time() {
+        let mut history = History::default();
+        for seed in 0..50 {
+            flagged(&mut history, 99, seed, STEADY[1].1);
+            assert!(history.record((10.0 * MS) as u64), "round {seed}");
+        }
+    }
+
+    #[test]
+    fn a_lasting_change_is_flagged_a_few_times_and_becomes_the_usual() {
+        let mut history = History::default();
+        flagged(&mut history, 10_000, 0, |_| 1.0);
+        assert_eq!(flagged(&mut history, 10_000, 0, |_| 10.0), 5);
+        assert_eq!(flagged(&mut history, 300, 0, |_| 0.1), 0);
+        assert!(history.record(MS as u64));
+    }
+}
