@@ -75,6 +75,14 @@ impl Attributes {
         Ok(())
     }
 
+    /// Whether they make a range a batch, as the field of this name does in Rust.
+    pub fn declare_batch(&self) -> bool {
+        let is_flag = |(key, value): &(String, _)| {
+            key == "tenzr.batch" && matches!(value, Scalar::Bool(true))
+        };
+        self.0.iter().any(is_flag)
+    }
+
     pub fn set_on(&self, range: RangeId) {
         for (key, scalar) in &self.0 {
             range.set_attribute(key, scalar.value());

@@ -111,11 +111,13 @@ impl<'py> Context<'py> {
     }
 
     /// Starts a range under `remote` or else the caller's range or span, and makes it the caller's.
+    /// With `batch`, it serves those requests.
     pub fn enter(
         &self,
         name: &str,
         attributes: &Attributes,
         remote: Option<&Parent>,
+        batch: Option<&[Parent]>,
         pushed: Option<Pushed>,
     ) -> PyResult<Arc<Frame>> {
         let pipeline = self.pipeline()?;
@@ -127,6 +129,10 @@ impl<'py> Context<'py> {
                 Some(outer) => outer.range_start(name),
                 None => marker::range_start(name),
             };
+            if batch.is_some() || attributes.declare_batch() {
+                id.make_batch(name);
+                id.follow(batch.unwrap_or_default());
+            }
             attributes.set_on(id);
             (
                 id,

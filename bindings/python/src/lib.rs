@@ -31,8 +31,9 @@ mod _native {
             Device, Event, Sample, Sampler, has_amd_gpu, has_cpu, has_intel_gpu, has_nvidia_gpu,
         },
         markers::{
-            Annotate, current_traceparent, mark, name_device, name_stream, name_thread, pause,
-            range_pop, range_push, range_start, range_stop, resume, set_attribute, thread_id,
+            Annotate, current_traceparent, follows_from, mark, name_device, name_stream,
+            name_thread, pause, range_pop, range_push, range_start, range_stop, resume,
+            set_attribute, thread_id,
         },
         otel::module as opentelemetry,
         pipeline::{after_fork, flush, shut_down},

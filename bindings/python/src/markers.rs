@@ -29,10 +29,15 @@ const MAX_LEVEL: i64 = 65_536;
 /// the span that a W3C `traceparent` names; a malformed one raises ValueError. An exception that
 /// leaves it marks it as failed. As a decorator it also takes coroutine and generator functions,
 /// and `name` defaults to the function's.
+///
+/// With `batch`, the range serves many requests, each named by its `current_traceparent()`. It is
+/// recorded if any of them is, and each sampled one gets a child `gpu_batch: {name}` that covers the
+/// range's device work. `follows_from` adds more.
 #[pyclass(frozen, name = "annotate", module = "tenzr_profiler")]
 pub struct Annotate {
     name: Option<String>,
     remote: Option<Parent>,
+    batch: Option<Vec<Parent>>,
     attributes: Attributes,
     /// One object can be entered again, and by many threads and tasks at once.
     open: Mutex<Vec<Arc<Frame>>>,
@@ -41,11 +46,12 @@ pub struct Annotate {
 #[pymethods]
 impl Annotate {
     #[new]
-    #[pyo3(signature = (name=None, *, traceparent=None, attributes=None))]
+    #[pyo3(signature = (name=None, *, traceparent=None, attributes=None, batch=None))]
     fn new(
         name: Option<&Bound<'_, PyAny>>,
         traceparent: Option<&Name<'_>>,
         attributes: Option<&Bound<'_, PyAny>>,
+        batch: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let name = name.map(|it| it.cast::<PyString>().map_err(|_| not_a_name(it)));
         let remote = traceparent.map(|it| Parent::from_traceparent(&it.to_string_lossy()));
@@ -54,6 +60,7 @@ impl Annotate {
                 .transpose()?
                 .map(|it| it.to_string_lossy().into_owned()),
             remote: remote.transpose().map_err(raise)?,
+            batch: batch.map(requests).transpose()?,
             attributes: Attributes::from_mapping(attributes)?,
             open: Mutex::default(),
         })
@@ -62,7 +69,8 @@ impl Annotate {
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
         let unnamed = || PyTypeError::new_err("annotate() needs a name in a `with` statement");
         let name = self.name.as_ref().ok_or_else(unnamed)?;
-        let frame = Context::get(py)?.enter(name, &self.attributes, self.remote.as_ref(), None)?;
+        let (remote, batch) = (self.remote.as_ref(), self.batch.as_deref());
+        let frame = Context::get(py)?.enter(name, &self.attributes, remote, batch, None)?;
         lock(&self.open).push(frame);
         Ok(())
     }
@@ -115,8 +123,37 @@ impl Annotate {
         keywords.set_item("name", &self.name)?;
         keywords.set_item("traceparent", self.remote.as_ref().map(Parent::traceparent))?;
         keywords.set_item("attributes", self.attributes.to_dict(py)?)?;
+        let headers = |all: &Vec<Parent>| Vec::from_iter(all.iter().map(Parent::traceparent));
+        keywords.set_item("batch", self.batch.as_ref().map(headers))?;
         Ok(keywords)
     }
+}
+
+/// The spans that an iterable of `traceparent` headers names. A None among them names none.
+fn requests(headers: &Bound<'_, PyAny>) -> PyResult<Vec<Parent>> {
+    let refuse = || {
+        PyTypeError::new_err(format!(
+            "batch={headers:?}: expected a list of traceparents"
+        ))
+    };
+    if headers.is_instance_of::<PyString>() {
+        return Err(refuse());
+    }
+    let mut requests = Vec::new();
+    for header in headers.try_iter().map_err(|_| refuse())? {
+        requests.extend(parse(&header?)?);
+    }
+    Ok(requests)
+}
+
+fn parse(header: &Bound<'_, PyAny>) -> PyResult<Option<Parent>> {
+    if header.is_none() {
+        return Ok(None);
+    }
+    let refuse =
+        |_| PyTypeError::new_err(format!("{header:?} is not a traceparent: expected a str"));
+    let text = header.cast::<PyString>().map_err(refuse)?.to_string_lossy();
+    Parent::from_traceparent(&text).map(Some).map_err(raise)
 }
 
 /// The type and the text of an exception, unless it only steers the program, as a cancellation, an
@@ -163,6 +200,17 @@ pub fn set_attribute(key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResu
     Ok(())
 }
 
+/// Links the caller's innermost range to the span that a `traceparent` names. If the range is a batch,
+/// that span becomes one of its requests. Outside any range, or given None, it does nothing.
+#[pyfunction]
+pub fn follows_from(traceparent: &Bound<'_, PyAny>) -> PyResult<()> {
+    let other = parse(traceparent)?;
+    if let Some(frame) = Context::get(traceparent.py())?.range() {
+        frame.change(|range| range.follow(other.as_slice()));
+    }
+    Ok(())
+}
+
 /// Notes a moment in the caller's range.
 #[pyfunction]
 pub fn mark(name: &Name<'_>) -> PyResult<()> {
@@ -185,6 +233,7 @@ pub fn range_push(name: &Name<'_>, attributes: Option<&Bound<'_, PyAny>>) -> PyR
     context.enter(
         &name.to_string_lossy(),
         &attributes,
+        None,
         None,
         Some(Pushed { thread, level }),
     )?;
