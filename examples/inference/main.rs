@@ -1,4 +1,8 @@
-//! A small inference service, with each request's GPU kernels in that request's trace.
+//! A small inference service that runs one forward pass for every four requests. Each request's trace
+//! shows the GPU work of its batch.
+//!
+//! The last request has a far longer input. Its batch's kernels are marked as outliers, and the traces
+//! of the requests beside it show why they were slow too.
 //!
 //! ```sh
 //! OTEL_TRACES_EXPORTER=console cargo run --features wgpu-30 --example inference [REQUESTS]
@@ -8,13 +12,25 @@
 mod common;
 mod model;
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use common::Result;
-use model::Model;
+use model::{Model, ROWS, WIDTH};
 use tenzr::TenzrLayer;
+use tokio::sync::oneshot;
+use tracing::{Span, info_span};
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
+
+const BATCH_SIZE: usize = 4;
+const SLOW_ROWS: usize = 4096;
+
+/// What a request hands to the batcher.
+struct Job {
+    request: Span,
+    input: Vec<f32>,
+    reply: oneshot::Sender<Vec<f32>>,
+}
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -28,32 +44,89 @@ async fn main() -> Result<()> {
         Some(text) => text
             .parse()
             .map_err(|_| format!("{text:?} is not a number of requests"))?,
-        None => 4,
+        None => 12,
     };
     let (device, queue) = common::device().await?;
     let model = Arc::new(Model::new(device, &queue)?);
+    model.warm_up(BATCH_SIZE * ROWS)?;
 
-    let tasks: Vec<_> = (0..requests)
-        .map(|id| tokio::spawn(request(model.clone(), id)))
-        .collect();
-    for task in tasks {
-        task.await??;
+    let (sender, jobs) = mpsc::channel();
+    let batcher = std::thread::spawn({
+        let model = model.clone();
+        move || run_batches(&model, &jobs)
+    });
+    // As many clients as fit a batch, each of which waits for its answer before it asks again.
+    let mut in_flight = tokio::task::JoinSet::new();
+    for (id, sender) in std::iter::repeat_n(sender, requests).enumerate() {
+        if id % BATCH_SIZE == 0 {
+            finish(&mut in_flight).await?;
+        }
+        let rows = if id + 1 == requests { SLOW_ROWS } else { ROWS };
+        in_flight.spawn(request(model.clone(), sender, id, rows));
     }
-    println!("{requests} requests served, and every result matches the CPU's");
+    finish(&mut in_flight).await?;
+    batcher.join().map_err(|_| "the batcher panicked")?;
+    println!("{requests} requests served, and each has passed its check against the CPU");
     Ok(())
 }
 
-#[tracing::instrument(skip(model), fields(otel.kind = "server"), err)]
-async fn request(model: Arc<Model>, id: u64) -> Result<()> {
-    let span = tracing::Span::current();
-    let answer = move || {
-        let _request = span.enter();
-        let batch = model::batch(id);
-        let probabilities = model.infer(&batch)?;
-        match model.check(&batch, &probabilities) {
-            true => Ok(()),
-            false => Err("the GPU's result differs from the CPU's".into()),
-        }
+async fn finish(in_flight: &mut tokio::task::JoinSet<Result<()>>) -> Result<()> {
+    while let Some(outcome) = in_flight.join_next().await {
+        outcome??;
+    }
+    Ok(())
+}
+
+#[tracing::instrument(skip(model, batcher), fields(otel.kind = "server"), err)]
+async fn request(
+    model: Arc<Model>,
+    batcher: mpsc::Sender<Job>,
+    id: usize,
+    rows: usize,
+) -> Result<()> {
+    let (input, (reply, answer)) = (model::input(id, rows), oneshot::channel());
+    let job = Job {
+        request: Span::current(),
+        input: input.clone(),
+        reply,
     };
-    tokio::task::spawn_blocking(answer).await?
+    batcher.send(job).map_err(|_| "the batcher has stopped")?;
+    // Once the last request has let go of the channel, the batcher runs what it has.
+    drop(batcher);
+    let probabilities = answer.await.map_err(|_| "the batch failed")?;
+    match model.check(&input, &probabilities) {
+        true => Ok(()),
+        false => Err("the GPU's result differs from the CPU's".into()),
+    }
+}
+
+fn run_batches(model: &Model, jobs: &mpsc::Receiver<Job>) {
+    loop {
+        let batch: Vec<Job> = jobs.iter().take(BATCH_SIZE).collect();
+        if batch.is_empty() {
+            return;
+        }
+        let input = Vec::from_iter(batch.iter().map(|job| job.input.as_slice())).concat();
+
+        // This is all that a batch takes: the field, and a link to each of its requests.
+        let span = info_span!("infer", tenzr.batch = true, rows = input.len() / WIDTH);
+        for job in &batch {
+            span.follows_from(&job.request);
+        }
+        let infer = || {
+            model
+                .infer(&input)
+                .inspect_err(|error| tracing::error!(%error))
+        };
+        let Ok(output) = span.in_scope(infer) else {
+            continue;
+        };
+
+        let mut rest = output.as_slice();
+        for job in batch {
+            let own;
+            (own, rest) = rest.split_at(job.input.len());
+            let _ = job.reply.send(own.to_vec());
+        }
+    }
 }

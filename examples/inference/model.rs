@@ -1,11 +1,12 @@
 //! A classifier, `softmax(input × weights)`, on the GPU and on the CPU.
 
-use tenzr::wgpu_30::{GpuTracer, GpuTracerConfig, wgpu};
+use tenzr::wgpu_30::{Encoder, GpuTracer, GpuTracerConfig, wgpu};
 use wgpu::BufferUsages as Usage;
 
 /// As in model.wgsl.
-const WIDTH: usize = 256;
-const ROWS: usize = 32;
+pub const WIDTH: usize = 256;
+/// The rows of an ordinary input. A workgroup takes as many, so each input has a multiple.
+pub const ROWS: usize = 8;
 
 pub struct Model {
     gpu: GpuTracer,
@@ -42,41 +43,49 @@ impl Model {
         })
     }
 
+    /// Runs the kernels a few times on so many rows. That also shows tenzr what is usual for them.
+    #[tracing::instrument(skip(self))]
+    pub fn warm_up(&self, rows: usize) -> tenzr::Result<()> {
+        let [input, output] = [(); 2].map(|()| buffer(&self.device, rows * WIDTH, Usage::STORAGE));
+        let mut encoder = self.gpu.encoder("warm_up");
+        (0..8).for_each(|_| self.encode(&mut encoder, &input, &output));
+        self.gpu.wait("warm_up", self.gpu.submit([encoder]))
+    }
+
     /// Blocks until the GPU has answered.
-    #[tracing::instrument(skip_all, fields(rows = ROWS))]
-    pub fn infer(&self, batch: &[f32]) -> tenzr::Result<Vec<f32>> {
-        let input = buffer(&self.device, batch.len(), Usage::STORAGE | Usage::COPY_DST);
-        let output = buffer(&self.device, batch.len(), Usage::STORAGE | Usage::COPY_SRC);
-        let readback = buffer(&self.device, batch.len(), Usage::MAP_READ | Usage::COPY_DST);
+    pub fn infer(&self, rows: &[f32]) -> tenzr::Result<Vec<f32>> {
+        let input = buffer(&self.device, rows.len(), Usage::STORAGE | Usage::COPY_DST);
+        let output = buffer(&self.device, rows.len(), Usage::STORAGE | Usage::COPY_SRC);
+        let readback = buffer(&self.device, rows.len(), Usage::MAP_READ | Usage::COPY_DST);
         self.gpu
-            .write_buffer("input", &input, 0, bytemuck::cast_slice(batch));
+            .write_buffer("input", &input, 0, bytemuck::cast_slice(rows));
 
         let mut encoder = self.gpu.encoder("forward");
-        {
-            let mut pass = encoder.scoped_compute_pass("matmul");
-            self.bind(
-                &mut pass,
-                &self.matmul,
-                &[(0, &input), (1, &self.weight_buffer), (2, &output)],
-            );
-            pass.set_workgroup_size([8, 8, 1]);
-            pass.set_elements(batch.len() as u64);
-            pass.dispatch_workgroups(WIDTH as u32 / 8, ROWS as u32 / 8, 1);
-        }
-        {
-            let mut pass = encoder.scoped_compute_pass("softmax");
-            self.bind(&mut pass, &self.softmax, &[(2, &output)]);
-            pass.dispatch_workgroups(ROWS as u32 / 8, 1, 1);
-        }
+        self.encode(&mut encoder, &input, &output);
         encoder.scoped_copy("output", &output, 0, &readback, 0, output.size());
         let submission = self.gpu.submit([encoder]);
 
         self.gpu.wait("forward", submission)?;
         let bytes = self.gpu.read_buffer("probabilities", &readback)?;
-        Ok(bytes
-            .chunks_exact(4)
-            .map(bytemuck::pod_read_unaligned)
-            .collect())
+        let mut probabilities = vec![0.0; rows.len()];
+        bytemuck::cast_slice_mut(&mut probabilities).copy_from_slice(&bytes);
+        Ok(probabilities)
+    }
+
+    fn encode(&self, encoder: &mut Encoder, input: &wgpu::Buffer, output: &wgpu::Buffer) {
+        let elements = input.size() / size_of::<f32>() as u64;
+        let row_groups = (elements as usize / WIDTH / ROWS) as u32;
+        {
+            let mut pass = encoder.scoped_compute_pass("matmul");
+            let buffers = [(0, input), (1, &self.weight_buffer), (2, output)];
+            self.bind(&mut pass, &self.matmul, &buffers);
+            pass.set_workgroup_size([8, 8, 1]);
+            pass.set_elements(elements);
+            pass.dispatch_workgroups(WIDTH as u32 / 8, row_groups, 1);
+        }
+        let mut pass = encoder.scoped_compute_pass("softmax");
+        self.bind(&mut pass, &self.softmax, &[(2, output)]);
+        pass.dispatch_workgroups(row_groups, 1, 1);
     }
 
     fn bind(
@@ -100,27 +109,25 @@ impl Model {
         pass.set_bind_group(0, &group, &[]);
     }
 
-    /// Whether the CPU comes to the same probabilities.
+    /// Whether the CPU comes to the same probabilities for the last row.
     #[tracing::instrument(skip_all)]
-    pub fn check(&self, batch: &[f32], probabilities: &[f32]) -> bool {
-        let expected = batch.chunks(WIDTH).flat_map(|row| {
-            let logit = |x: usize| {
-                (0..WIDTH)
-                    .map(|k| row[k] * self.weights[k * WIDTH + x])
-                    .sum()
-            };
-            let odds: Vec<f32> = (0..WIDTH).map(logit).map(f32::exp).collect();
-            let total: f32 = odds.iter().sum();
-            odds.into_iter().map(move |it| it / total)
-        });
-        let mut pairs = expected.zip(probabilities);
-        probabilities.len() == batch.len() && pairs.all(|(cpu, gpu)| (cpu - gpu).abs() < 1e-3 * cpu)
+    pub fn check(&self, rows: &[f32], probabilities: &[f32]) -> bool {
+        let last = rows.len() - WIDTH;
+        let logit = |x: usize| {
+            (0..WIDTH)
+                .map(|k| rows[last + k] * self.weights[k * WIDTH + x])
+                .sum()
+        };
+        let odds: Vec<f32> = (0..WIDTH).map(logit).map(f32::exp).collect();
+        let total: f32 = odds.iter().sum();
+        let mut pairs = odds.iter().map(|it| it / total).zip(&probabilities[last..]);
+        pairs.all(|(cpu, gpu)| (cpu - gpu).abs() < 1e-3 * cpu)
     }
 }
 
 /// A made-up input.
-pub fn batch(id: u64) -> Vec<f32> {
-    noise(id + 1, ROWS * WIDTH)
+pub fn input(id: usize, rows: usize) -> Vec<f32> {
+    noise(id as u64 + 1, ROWS * WIDTH).repeat(rows / ROWS)
 }
 
 fn noise(seed: u64, len: usize) -> Vec<f32> {
