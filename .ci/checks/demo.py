@@ -20,7 +20,7 @@ from support.process import ROOT, environment, passed, run
 DEMO = ROOT / "scripts/demo"
 REQUESTS, BATCH_SIZE, WARM_UP_RUNS = 10, 4, 8
 BATCHES = math.ceil(REQUESTS / BATCH_SIZE)
-ROWS, SLOW_ROWS, WIDTH = 8, 4096, 256
+ROWS, SLOW_ROWS, WIDTH = 8, 1024, 256
 # So that the same spans come from a fast GPU as from a slow one.
 EVERY_SCOPE = {"TENZR_GPU_TRACE_ALL": "true"}
 # Jaeger cuts a start and a duration to whole microseconds, each by itself.
@@ -116,7 +116,7 @@ def batch_of(request: Trace, batches: list[Trace]) -> Trace:
 
 
 def check_slow_request(traces: list[Trace], slow: Trace, batch: Trace) -> None:
-    """The planted request is the last, and its batch has over a hundred times the work."""
+    """The planted request is the last, and its batch has over thirty times the work."""
     expect(named(slow, "request"), {"rows": SLOW_ROWS})
     expect(named(batch, "infer"), {"rows": SLOW_ROWS + (REQUESTS - 1) % BATCH_SIZE * ROWS})
     matmul = named(batch, MATMUL)

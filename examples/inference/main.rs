@@ -23,7 +23,7 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
 const BATCH_SIZE: usize = 4;
-const SLOW_ROWS: usize = 4096;
+const SLOW_ROWS: usize = 1024;
 
 /// What a request hands to the batcher.
 struct Job {

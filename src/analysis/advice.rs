@@ -328,8 +328,12 @@ impl ProfileSummary {
             queue += &format!(", behind {}", quoted(&ahead.kernel));
             queue.extend(ahead.trace_id.iter().map(|id| format!(" of trace {id}")));
         }
+        let kernels = match slow.is_batched {
+            true => "in the kernels of its batch",
+            false => "in its own kernels",
+        };
         let extras = [
-            (own.device_us - typical.device_us, "in its own kernels"),
+            (own.device_us - typical.device_us, kernels),
             (own.transfer_us - typical.transfer_us, "in transfers"),
             (own.queue_wait_us - typical.queue_wait_us, &queue),
             (own.host_us - typical.host_us, "on the host"),

@@ -16,6 +16,7 @@
 //! ```
 
 mod advice;
+mod batches;
 mod bottleneck;
 mod compare;
 mod devices;

@@ -1,14 +1,17 @@
 //! Which requests were slow, and where their time went. A request is a trace's root span.
+//!
+//! The work of a batch counts in full for each request that it served, and the batch is no request.
 
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
+use super::batches::{Batches, Share};
 use super::devices::Union;
 use super::lineage::Lineage;
 use super::units::us;
-use crate::format::{Event, Kind};
+use crate::format::{Event, Kind, Trace};
 
 /// The slowest that are listed.
 const MAX_REQUESTS: usize = 1000;
@@ -42,6 +45,8 @@ pub(super) struct Request {
     /// The index of the root's event.
     #[serde(skip)]
     pub root: u32,
+    #[serde(skip)]
+    pub is_batched: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -52,13 +57,44 @@ pub(super) struct Ahead {
     pub overlap_us: f64,
 }
 
-/// The intervals of one request.
-#[derive(Default)]
+/// The intervals of one request or batch.
+#[derive(Clone, Default)]
 struct Parts {
     kernels: Vec<Range<i64>>,
     transfers: Vec<Range<i64>>,
     /// Each with the group of its device.
     waits: Vec<(Range<i64>, u32)>,
+}
+
+impl Parts {
+    fn add(&mut self, trace: &Trace, event: &Event) {
+        let time = event.start_ns..event.end_ns;
+        match event.kind {
+            Kind::Transfer => self.transfers.push(time),
+            kind if kind.is_work() => self.kernels.push(time),
+            _ => {}
+        }
+        if let Some(wait_ns) = trace.queue_waits_ns.get(event.serial) {
+            let from_ns = event.start_ns.saturating_sub(wait_ns);
+            let wait = from_ns.max(trace.events[0].start_ns)..event.start_ns;
+            self.waits.push((wait, trace.group_of(event)));
+        }
+    }
+
+    /// Adds what a batch did during one of the request's shares in it, and its waits for that.
+    fn add_share(&mut self, batch: &Self, share: &Share, request: &Event) {
+        let cut = |time: &Range<i64>, from_ns: i64| {
+            let within = time.start.max(from_ns)..time.end.min(share.time_ns.end);
+            (!within.is_empty()).then_some(within)
+        };
+        let work = |time: &Range<i64>| cut(time, share.time_ns.start);
+        self.kernels.extend(batch.kernels.iter().filter_map(work));
+        self.transfers
+            .extend(batch.transfers.iter().filter_map(work));
+        let wait =
+            |(time, device): &(Range<i64>, u32)| Some((cut(time, request.start_ns)?, *device));
+        self.waits.extend(batch.waits.iter().filter_map(wait));
+    }
 }
 
 pub(super) fn requests(lineage: &Lineage) -> Vec<Request> {
@@ -67,31 +103,31 @@ pub(super) fn requests(lineage: &Lineage) -> Vec<Request> {
         return Vec::new();
     }
     let roots = lineage.roots();
+    let batches = Batches::new(lineage, &roots);
     let mut parts = HashMap::<u32, Parts>::default();
+    let mut batch_parts = HashMap::<u64, Parts>::default();
     for (index, event) in (0u32..).zip(&trace.events) {
-        let (time, root) = (event.start_ns..event.end_ns, roots[index as usize]);
-        match event.kind {
-            Kind::Transfer => parts.entry(root).or_default().transfers.push(time),
-            kind if kind.is_work() => parts.entry(root).or_default().kernels.push(time),
-            _ => {}
+        if !event.kind.is_work() && trace.queue_waits_ns.get(event.serial).is_none() {
+            continue;
         }
-        if let Some(wait_ns) = trace.queue_waits_ns.get(event.serial) {
-            let wait = event
-                .start_ns
-                .saturating_sub(wait_ns)
-                .max(trace.events[0].start_ns)..event.start_ns;
-            parts
-                .entry(root)
-                .or_default()
-                .waits
-                .push((wait, trace.group_of(event)));
+        let mut around = batches.around(index).peekable();
+        if around.peek().is_none() {
+            let root = roots[index as usize];
+            parts.entry(root).or_default().add(trace, event);
         }
+        around.for_each(|id| batch_parts.entry(id).or_default().add(trace, event));
     }
-    let is_request =
-        |index: &u32| roots[*index as usize] == *index && trace_id(lineage, *index).is_some();
+    let is_request = |&index: &u32| {
+        roots[index as usize] == index
+            && trace_id(lineage, index).is_some()
+            && batches.around(index).next().is_none()
+    };
+    let is_batched = |root: u32| !batches.shares_of(root).is_empty();
     let mut all: Vec<u32> = (0..roots.len() as u32).filter(is_request).collect();
     // Beside requests that use the GPU, the other roots are housekeeping.
-    let with_work = all.iter().filter(|root| parts.contains_key(root));
+    let with_work = all
+        .iter()
+        .filter(|&&root| parts.contains_key(&root) || is_batched(root));
     let names: HashSet<u32> = with_work.map(|&root| lineage.event(root).name).collect();
     all.retain(|&root| names.is_empty() || names.contains(&lineage.event(root).name));
     all.sort_by_key(|&root| -lineage.event(root).duration_ns());
@@ -103,9 +139,16 @@ pub(super) fn requests(lineage: &Lineage) -> Vec<Request> {
             .or_default()
             .push(root);
     }
-    let none = Parts::default();
-    let parts_of = |root: u32| parts.get(&root).unwrap_or(&none);
-    let split_of = |root: u32| split(lineage.event(root), parts_of(root));
+    let parts_of = |root: u32| {
+        let mut all = parts.get(&root).cloned().unwrap_or_default();
+        for share in batches.shares_of(root) {
+            if let Some(batch) = batch_parts.get(&share.batch_id) {
+                all.add_share(batch, share, lineage.event(root));
+            }
+        }
+        all
+    };
+    let split_of = |root: u32| split(lineage.event(root), &parts_of(root));
     let typical = namesakes
         .iter()
         .map(|(name, roots)| (*name, split_of(roots[roots.len() / 2])));
@@ -113,17 +156,18 @@ pub(super) fn requests(lineage: &Lineage) -> Vec<Request> {
     let work = WorkIndex::new(lineage);
     let row = |(place, &root): (usize, &u32)| {
         let event = lineage.event(root);
-        let waits = &parts_of(root).waits;
+        let parts = parts_of(root);
         Request {
             name: trace.name(event).into(),
             trace_id: trace_id(lineage, root).unwrap_or_default(),
             start_us: us(event.start_ns - trace.events[0].start_ns),
-            split: split_of(root),
+            split: split(event, &parts),
             typical: typical[&event.name],
             behind: (place < MAX_EXPLAINED)
-                .then(|| work.ahead(&roots, root, waits))
+                .then(|| work.ahead(&roots, root, &parts.waits, &batches))
                 .flatten(),
             root,
+            is_batched: is_batched(root),
         }
     };
     all.iter().take(MAX_REQUESTS).enumerate().map(row).collect()
@@ -176,15 +220,27 @@ impl<'l> WorkIndex<'l> {
     }
 
     /// The work of another request that overlaps the longest of `waits` the most.
-    fn ahead(&self, roots: &[u32], root: u32, waits: &[(Range<i64>, u32)]) -> Option<Ahead> {
+    fn ahead(
+        &self,
+        roots: &[u32],
+        root: u32,
+        waits: &[(Range<i64>, u32)],
+        batches: &Batches,
+    ) -> Option<Ahead> {
         let (lineage, trace) = (self.lineage, self.lineage.trace);
         let (wait, device) = waits.iter().max_by_key(|(wait, _)| wait.end - wait.start)?;
         let first = self
             .work
             .partition_point(|(_, until_ns)| *until_ns <= wait.start);
+        let shares = batches.shares_of(root).iter();
+        let own: HashSet<u64> = shares.map(|share| share.batch_id).collect();
+        let owner = |index: u32| match batches.around(index).any(|id| own.contains(&id)) {
+            true => root,
+            false => roots[index as usize],
+        };
         let during = self.work[first..]
             .iter()
-            .map(|&(index, _)| (roots[index as usize], lineage.event(index)));
+            .map(|&(index, _)| (owner(index), lineage.event(index)));
         let mut overlaps = HashMap::<(u32, u32), i64>::default();
         for (other, event) in during.take_while(|(_, event)| event.start_ns < wait.end) {
             let overlap_ns = event.end_ns.min(wait.end) - event.start_ns.max(wait.start);

@@ -120,6 +120,7 @@ impl TraceBuilder {
         let correlation = Some(slice.correlation).filter(|number| *number != 0);
         trace.correlations.push(serial, correlation);
         trace.process_groups.push(serial, facts.process_group);
+        trace.batch_ids.push(serial, facts.batch_id);
         if !slice.kind.is_host() {
             return trace.queue_waits_ns.push(serial, facts.queue_wait_ns);
         }
@@ -147,6 +148,7 @@ impl TraceBuilder {
         }
         repair::count_unknown_lines_as_work(&mut trace);
         classify_by_name(&mut trace, &self.collectives);
+        super::copies::remove_copies(&mut trace);
         repair::repair(&mut trace);
         mark_enclosing_scopes(&mut trace);
         repair::warn_of_gaps_in_the_record(&mut trace);

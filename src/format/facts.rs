@@ -17,14 +17,17 @@ pub(crate) struct Facts {
     /// Stands for the ranks that take part in a collective.
     pub process_group: Option<u64>,
     pub line: Option<u32>,
+    /// On a batch's span, and on its requests' spans and copies of its kernels.
+    pub batch_id: Option<u64>,
 }
 
 impl Facts {
-    pub(super) const KEYS: [&'static str; 5] = [
+    pub(super) const KEYS: [&'static str; 6] = [
         keys::gpu::QUEUE_WAIT_US,
         keys::BUSY_NS,
         "trace_id",
         "Process Group Ranks",
+        keys::gpu::BATCH_ID,
         keys::CODE_LINE,
     ];
 
@@ -39,6 +42,10 @@ impl Facts {
                 self.trace_id = u128::from_str_radix(hex, 16).ok();
             }
             3 => self.process_group = Some(foldhash::quality::FixedState::default().hash_one(text)),
+            4 => {
+                self.batch_id =
+                    u64::from_str_radix(str::from_utf8(text).unwrap_or_default(), 16).ok()
+            }
             _ => self.line = number(0).and_then(|line| line.try_into().ok()),
         }
     }

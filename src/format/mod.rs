@@ -13,6 +13,7 @@
 
 mod builder;
 pub(crate) mod classify;
+mod copies;
 mod facts;
 pub(crate) mod json;
 mod read;

@@ -60,7 +60,8 @@ impl<O: Output> Recorder<O> {
     }
 
     pub fn batch(&mut self, batch: &Batch) {
-        batch.spans().for_each(|span| self.span(span));
+        let spans = batch.spans().filter(|span| span.head.class != Class::Copy);
+        spans.for_each(|span| self.span(span));
         batch.notes().iter().for_each(|note| self.note(note));
     }
 
@@ -128,6 +129,7 @@ impl<O: Output> Recorder<O> {
             Class::Span | Class::Range => Kind::Host,
             Class::Mark => Kind::Instant,
             Class::Sync => Kind::Sync,
+            Class::Share | Class::Copy => Kind::Scope,
             // A copy into staging memory takes the host's time, and says nothing of the device's.
             _ if head.track == Track::Host => Kind::Host,
             Class::Scope => Kind::Scope,
@@ -268,6 +270,10 @@ fn facts(span: SpanView) -> Facts {
         busy_ns: (head.is_async && head.callsite.is_some()).then(|| time(head.busy_ns)),
         trace_id: Some(head.trace_id.0),
         process_group: None,
+        batch_id: match span.attributes.get(keys::gpu::BATCH_ID) {
+            Some(ValueRef::Text(hex)) => u64::from_str_radix(hex, 16).ok(),
+            _ => None,
+        },
         line: head.callsite.and_then(|callsite| callsite.line()),
     }
 }

@@ -40,6 +40,8 @@ pub struct Trace {
     /// Only for spans on the host.
     pub(crate) trace_ids: SideTable<[u64; 2]>,
     pub(crate) process_groups: SideTable<u64>,
+    /// On a batch's span, its requests' `gpu_batch:` scopes, and work of which there were copies.
+    pub(crate) batch_ids: SideTable<u64>,
     /// A span's file, as an index into `names`, and its line.
     pub(crate) sources: SideTable<(u32, u32)>,
     /// The members of a JSON object in `attribute_text`, indexed by `Event::serial`. Empty if the trace was read without attributes.
@@ -254,6 +256,7 @@ impl Trace {
             busy_ns: SideTable::default(),
             trace_ids: SideTable::default(),
             process_groups: SideTable::default(),
+            batch_ids: SideTable::default(),
             sources: SideTable::default(),
             details: Vec::new(),
             attribute_text: Vec::new(),

@@ -17,6 +17,10 @@ const SUMMARIES_PER_DOUBLING: u32 = 32;
 /// A trace is taken for a loop once its cap has kept back work of this many submissions.
 const ENDLESS_SUBMISSIONS: u32 = 32;
 
+/// What a span takes from the rate while only slow traces are kept. Most are then never exported, and
+/// at the full price they would leave no room for the spans of the one slow trace.
+const HELD_SPAN_COST: f64 = 0.05;
+
 /// The limit that kept a span back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
@@ -86,6 +90,8 @@ struct Trace {
 pub(super) struct Budget {
     per_second: u32,
     per_trace: u32,
+    /// The pipeline keeps only slow traces.
+    pub is_held: bool,
     /// Spans spent and not yet earned back. At zero, a whole second's worth is available.
     debt: f64,
     settled_ns: u64,
@@ -109,8 +115,17 @@ impl Budget {
         self.settled_ns = self.settled_ns.max(now_ns);
     }
 
+    /// How many spans the rate has room for.
+    pub fn room(&self, reserve: Reserve) -> u64 {
+        ((reserve.usable(self.per_second) as f64 - self.debt) / self.cost(1)) as u64
+    }
+
+    fn cost(&self, spans: u64) -> f64 {
+        spans as f64 * if self.is_held { HELD_SPAN_COST } else { 1.0 }
+    }
+
     fn affords(&self, spans: u64, reserve: Reserve) -> bool {
-        self.debt + spans as f64 <= reserve.usable(self.per_second) as f64
+        self.debt + self.cost(spans) <= reserve.usable(self.per_second) as f64
     }
 
     /// Takes all of `spans` from both limits, or none. An outlier passes an endless trace's cap.
@@ -134,7 +149,7 @@ impl Budget {
             return Err(Refusal::Cap);
         }
         trace.exported += spans;
-        self.debt += spans as f64;
+        self.debt += self.cost(spans);
         Ok(())
     }
 
@@ -157,7 +172,7 @@ impl Budget {
 
     /// Adds to a trace's summary. A trace with no GPU span gets none: under pressure those are the
     /// many, and their summaries would use up the budget.
-    pub fn summarize(&mut self, more: Summary) {
+    pub fn summarize(&mut self, mut more: Summary) {
         let trace_id = more.context.trace_id;
         let Some(trace) = self.traces.get_mut(&trace_id).filter(|it| it.exported != 0) else {
             return;
@@ -166,6 +181,10 @@ impl Budget {
         if more.limited && !trace.summary.as_ref().is_some_and(|it| it.limited) {
             self.waiting.push((trace_id, self.settled_ns));
         }
+        // A summary can wait for good, and its batch must not wait with it. One that no limit has
+        // touched is never sent, so its trace must not wait either.
+        more.context.set_batch(None);
+        more.context.hold.take_if(|_| !more.limited);
         trace.covered.add(more.start_ns, more.end_ns);
         match &mut trace.summary {
             None => trace.summary = Some(more),
@@ -175,6 +194,7 @@ impl Budget {
                 summary.start_ns = summary.start_ns.min(more.start_ns);
                 summary.end_ns = summary.end_ns.max(more.end_ns);
                 summary.limited |= more.limited;
+                summary.context.hold = summary.context.hold.take().or(more.context.hold);
             }
         }
     }
@@ -200,9 +220,9 @@ impl Budget {
         let due = self.waiting.iter().position(|(id, opened_ns)| {
             flushing || self.traces.get(id).is_some_and(|it| is_due(it, *opened_ns))
         })?;
-        let (trace_id, _) = self.waiting.remove(due);
+        let ((trace_id, _), cost) = (self.waiting.remove(due), self.cost(1));
         let trace = self.traces.get_mut(&trace_id)?;
-        self.debt += 1.0;
+        self.debt += cost;
         trace.summaries_sent += u32::from(!flushing);
         trace.covered = Union::default();
         trace.summary.take()

@@ -12,7 +12,7 @@ use super::selection::Selector;
 use super::spans::{Conditions, Judged, Writer};
 use super::{DeviceInfo, GpuStats, Loss, Scope, Timing, endless};
 use crate::pipeline::{Handle, Source};
-use crate::record::{Named, Note, SpanContext};
+use crate::record::{Allowance, Named, Note, SpanContext, TraceId};
 use crate::sys::clock::now_ns;
 use crate::sys::process::Birthplace;
 use crate::sys::sync::lock;
@@ -23,6 +23,12 @@ struct State {
     selector: Selector,
     writer: Writer,
     memory: Option<(u64, u64)>,
+}
+
+impl Allowance for Mutex<State> {
+    fn grant(&self, traces: &[TraceId], kernels: usize, has_outlier: bool) -> Vec<usize> {
+        (lock(self).selector).grant_copies(traces, kernels, has_outlier, now_ns())
+    }
 }
 
 /// The pipelines that this engine has met, and what it has told them.
@@ -55,7 +61,8 @@ pub(crate) struct Engine {
     /// The id of `Pipelines::latest`.
     pipeline: AtomicU64,
     pipelines: Mutex<Pipelines>,
-    state: Mutex<State>,
+    /// A batch that has ended can outlive the engine, and still needs its limits.
+    state: Arc<Mutex<State>>,
 }
 
 impl Engine {
@@ -72,12 +79,12 @@ impl Engine {
             reading_due_ns: AtomicU64::new(0),
             pipeline: AtomicU64::new(0),
             pipelines: Mutex::default(),
-            state: Mutex::new(State {
+            state: Arc::new(Mutex::new(State {
                 clock: DeviceClock::default(),
                 selector: Selector::new(settings),
                 writer: Writer::default(),
                 memory: None,
-            }),
+            })),
         })
     }
 
@@ -234,6 +241,7 @@ impl Engine {
 
         let mut locked = lock(&self.state);
         let state = &mut *locked;
+        state.selector.budget.is_held = handle.settings().keep.is_some();
         state.selector.judge(scopes, now_ns());
         if state.selector.counts.measured != 0 && !self.has_exported.swap(true, Relaxed) {
             let siblings = handle.extension::<Siblings>();
@@ -247,6 +255,7 @@ impl Engine {
             },
             scopes,
             selector: &state.selector,
+            allowance: &|| -> Arc<dyn Allowance> { self.state.clone() },
             everything: handle.has_recorder(),
             max_attributes: handle.settings().max_attributes,
         };

@@ -14,6 +14,7 @@
 // Only `collector` and `engine` read a clock or touch the pipeline. The rest is pure.
 #![cfg_attr(not(feature = "wgpu-30"), allow(dead_code, unused_imports))]
 
+mod allowance;
 mod budget;
 mod calibration;
 mod collector;

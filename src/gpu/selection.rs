@@ -28,7 +28,7 @@ pub(super) struct Verdict {
     pub encloses: bool,
     pub export: bool,
     /// It was over the threshold, and a limit kept it back.
-    limited: bool,
+    pub limited: bool,
     pub comparison: Comparison,
     /// Only a kernel can be one. A transfer depends on its size, and a wait on other work.
     pub is_outlier: bool,

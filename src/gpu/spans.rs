@@ -1,11 +1,13 @@
 //! Writes judged scopes as span records.
 
+use std::sync::Arc;
+
 use super::budget::{Omitted, Summary};
 use super::device::DeviceInfo;
 use super::scope::{Interval, Scope, ScopeKind, Source};
 use super::selection::{Selector, Verdict};
 use crate::record::keys::gpu as keys;
-use crate::record::{Attributes, Class, SpanHead, SpanId, SpanRecord, Track};
+use crate::record::{Allowance, Attributes, Class, Extent, SpanHead, SpanId, SpanRecord, Track};
 use crate::sys::clock::micros;
 
 /// The state of the device as a whole, which root scopes report.
@@ -29,23 +31,59 @@ pub(super) struct Judged<'a> {
     pub conditions: Conditions,
     pub scopes: &'a [Scope],
     pub selector: &'a Selector,
+    /// The limits that copies of these scopes would count against.
+    pub allowance: &'a dyn Fn() -> Arc<dyn Allowance>,
     /// A capture or a trace file wants the scopes that are not exported, too.
     pub everything: bool,
     pub max_attributes: u32,
 }
 
+impl Judged<'_> {
+    /// Whether the pipeline's tail needs a scope that is not exported, to tell if its trace is slow: it
+    /// is an outlier that a limit kept back, or the last outermost scope of its trace in this batch.
+    fn decides_keeping(&self, index: usize) -> bool {
+        let verdicts = &self.selector.verdicts;
+        let context = |index: usize| self.scopes[verdicts[index].root?].context.as_ref();
+        let Some(own) = context(index).filter(|context| context.hold.is_some()) else {
+            return false;
+        };
+        let is_outermost =
+            |&at: &usize| verdicts[at].parent.is_none() && verdicts[at].interval.is_some();
+        let is_last = || {
+            let next = (index + 1..verdicts.len())
+                .find(is_outermost)
+                .and_then(context);
+            next.is_none_or(|next| next.trace_id != own.trace_id)
+        };
+        let verdict = &verdicts[index];
+        is_outermost(&index) && (verdict.is_outlier && verdict.limited || is_last())
+    }
+}
+
 impl Writer {
     pub fn write(&mut self, batch: &Judged<'_>, mut emit: impl FnMut(&SpanRecord)) {
         self.written.clear();
-        for (scope, verdict) in batch.scopes.iter().zip(&batch.selector.verdicts) {
+        let judged = batch.scopes.iter().zip(&batch.selector.verdicts);
+        for (index, (scope, verdict)) in judged.enumerate() {
             let outer = scope.enclosing.and_then(|at| self.written.get(at));
             let launch_ns = scope.submitted_ns.or(outer.map(|it| it.1)).unwrap_or(0);
             let context = verdict
                 .root
                 .and_then(|at| batch.scopes[at].context.as_ref());
+            let served = context.and_then(|context| context.batch());
+            if let (Some(served), Some(interval), None) = (served, verdict.interval, verdict.parent)
+                && interval.source != Source::Host
+            {
+                let extent = Extent {
+                    start_ns: interval.start_ns,
+                    end_ns: interval.end_ns,
+                    submitted_ns: Some(launch_ns).filter(|ns| *ns != 0),
+                };
+                served.cover(extent, Some(&(batch.allowance)()));
+            }
             let wanted = verdict
                 .interval
-                .filter(|_| verdict.export || batch.everything);
+                .filter(|_| verdict.export || batch.everything || batch.decides_keeping(index));
             let (Some(interval), Some(context)) = (wanted, context) else {
                 self.written.push((SpanId::NONE, launch_ns));
                 continue;
@@ -72,6 +110,9 @@ impl Writer {
             record.attributes.set_limit(batch.max_attributes);
             describe(&mut record.attributes, batch, scope, verdict, interval);
             emit(record);
+            if let Some(served) = served.filter(|_| verdict.export) {
+                served.offer(record);
+            }
             record.release_if_large();
         }
     }

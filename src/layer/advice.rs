@@ -20,6 +20,7 @@ pub(super) enum Advice {
     #[allow(dead_code, reason = "only the tracing-opentelemetry features give it")]
     ParentOfHiddenSpan,
     NoCurrentSpan,
+    RequestsAreUnknown,
 }
 
 impl Advice {
@@ -57,6 +58,11 @@ impl Advice {
                  so GPU spans and ranges there start traces of their own; turn on the otel-* \
                  feature of the version that the program uses, or its tracing-opentelemetry-* \
                  feature if context activation is off"
+            }
+            Self::RequestsAreUnknown => {
+                "TENZR_SPANS=gpu, and tenzr cannot read the ids of a batch's requests, so they get \
+                 no gpu_batch span; turn on the tracing-opentelemetry-* feature of the version \
+                 that the program uses"
             }
         }
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderValue};
 use tracing::Span;
 
+use super::fields;
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
 use crate::record::w3c;
-use crate::record::{Attributes, BaggageItem, Carried, SpanContext, StatusCode};
+use crate::record::{Attributes, BaggageItem, Carried, SpanContext, StatusCode, ValueRef, keys};
 use crate::{Error, ErrorKind, Result, SpanId, TraceId, Value};
 
 /// The outcome of a span.
@@ -106,7 +107,8 @@ pub trait SpanExt: sealed::Sealed {
     fn inject_headers(&self, headers: &mut HeaderMap);
 
     /// Links this span to the one that a `traceparent` header names. For a span of this process,
-    /// [`Span::follows_from`] does the same.
+    /// [`Span::follows_from`] does the same. If this span has the field `tenzr.batch = true`, the
+    /// other becomes one of its requests.
     ///
     /// # Errors
     ///
@@ -170,7 +172,8 @@ impl Handle {
                 .spans()
                 .with_span(key, |open| open.record.carried.clone());
             if let Some(own) = own.flatten() {
-                let is_empty = own.baggage.is_empty() && parent.carried.is_none();
+                let is_empty =
+                    own.baggage.is_empty() && own.batch.is_none() && parent.carried.is_none();
                 if is_empty && !handle.spans().is_fixed(key) {
                     handle
                         .spans()
@@ -178,7 +181,7 @@ impl Handle {
                 } else {
                     parent.carried = Some(Arc::new(Carried {
                         tracestate: parent.tracestate().to_owned(),
-                        baggage: own.baggage.clone(),
+                        ..(*own).clone()
                     }));
                 }
             }
@@ -192,7 +195,19 @@ impl Handle {
     pub(super) fn replace_parent(&self, key: SpanKey, parent: SpanContext) -> Option<Result<()>> {
         let spans = self.spans();
         if !spans.is_fixed(key) {
-            spans.with_span(key, |open| open.record.carried = None);
+            spans.with_span(key, |open| {
+                let batch = open
+                    .record
+                    .batch()
+                    .cloned()
+                    .filter(|_| open.record.is_batch());
+                open.record.carried = batch.map(|batch| {
+                    Arc::new(Carried {
+                        batch: Some(batch),
+                        ..Carried::default()
+                    })
+                });
+            });
         }
         spans.set_remote_parent(key, spans.or_new_trace(Some(parent)))
     }
@@ -350,20 +365,34 @@ impl SpanExt for Span {
 
     fn add_link(&self, traceparent: &str, attributes: &[(&str, Value<'_>)]) -> Result<()> {
         let to = w3c::parse_traceparent(traceparent)?;
-        change_span(self, |handle, open| {
+        let (handle, key) = locate(self).ok_or_else(unseen)?;
+        let link = |handle: &Handle| {
             let mut encoded = Attributes::for_link(handle.settings().max_link_attributes);
             for (key, value) in attributes {
                 encoded.set(key, value.borrowed());
             }
-            handle.spans().add_link(&mut open.record, &to, &encoded);
-            Ok(())
-        })
+            let spans = handle.spans();
+            match spans.join_batch(key, spans.request_from(to.clone()), &encoded) {
+                true => Some(()),
+                false => {
+                    spans.with_span(key, |open| spans.add_link(&mut open.record, &to, &encoded))
+                }
+            }
+        };
+        let linked = std::iter::once(&handle)
+            .chain(&handle.peers())
+            .filter_map(link)
+            .count();
+        (linked != 0).then_some(()).ok_or_else(unseen)
     }
 
     fn set_attribute<'a>(&self, key: &str, value: impl Into<Value<'a>>) {
         let value = value.into();
         let _ = change_span(self, |_, open| {
-            open.record.attributes.set(key, value.borrowed());
+            match value.borrowed() {
+                ValueRef::Bool(true) if key == keys::BATCH => fields::make_batch(&mut open.record),
+                value => open.record.attributes.set(key, value),
+            }
             Ok(())
         });
     }

@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tracing_core::field::{Field, Visit};
 use tracing_core::span;
 
+use super::batch;
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
 use crate::record::{
     Attributes, SpanId, SpanKind, SpanRecord, StatusCode, TextList, Value, ValueRef, keys,
@@ -172,8 +173,15 @@ impl ErrorText {
 fn set(span: &mut SpanRecord, name: &str, value: ValueRef<'_>) {
     match value {
         ValueRef::Text(text) if name.starts_with("otel.") => set_special(span, name, text),
+        ValueRef::Bool(true) if name == keys::BATCH => make_batch(span),
         _ => span.attributes.set(name, value),
     }
+}
+
+#[cold]
+pub(super) fn make_batch(span: &mut SpanRecord) {
+    span.attributes.set(keys::BATCH, true);
+    span.become_batch();
 }
 
 /// Applies a field named `otel.*`.
@@ -244,7 +252,8 @@ impl Destination for OwnSpan<'_> {
 ///
 /// A remote parent can still turn an unsampled span into a sampled one. That happens to roots, so
 /// a root keeps the fields that need no formatting. Whatever is not kept is counted as dropped.
-/// With `keeps_all`, as when such a parent is to be expected, every field is kept.
+/// With `keeps_all`, as when such a parent is to be expected, every field is kept. So is every field
+/// of a batch, which any of its requests can have recorded.
 #[inline(always)]
 pub(super) fn record_new(
     handle: &Handle,
@@ -252,7 +261,8 @@ pub(super) fn record_new(
     fields: &span::Attributes<'_>,
     keeps_all: bool,
 ) {
-    let formats = open.is_recording() || keeps_all;
+    let formats =
+        open.is_recording() || keeps_all || batch::is_declared(fields) && !handle.is_suspended();
     let span = &mut open.record;
     if formats || span.head.parent_id == SpanId::NONE {
         fields.record(&mut Visitor(OwnSpan {

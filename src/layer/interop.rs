@@ -1,6 +1,7 @@
 //! How the layer shares a process with OpenTelemetry: beside its SDK, or in its place.
 
 use std::any::TypeId;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -11,10 +12,10 @@ use tracing_subscriber::layer::{Context, Filter};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
 
-use super::LayerOptions;
 use super::advice::{self, Advice, EXITS_EXAMINED, Evidence};
 use super::bridge::{ContextBridge, Responder};
 use super::otel::{CONTEXTS, SPAN_EXTS};
+use super::{LayerOptions, batch};
 use crate::pipeline::{Handle, OpenSpans, SpanKey};
 use crate::record::SpanContext;
 
@@ -32,6 +33,8 @@ pub(super) struct Interop {
     /// How many more exits to examine for [`advice`].
     exits_left: AtomicU32,
     was_asked: AtomicBool,
+    /// With `gpu_only`: the program has opened a batch.
+    pub has_batches: Arc<AtomicBool>,
     absent: Filtered<Option<Nothing>, Nothing, Registry>,
 }
 
@@ -44,9 +47,17 @@ impl Interop {
             bridge => Vec::from_iter(bridge),
         };
         let neighbours = handle.spans().neighbours();
+        let has_batches = Arc::<AtomicBool>::default();
         if options.gpu_only {
+            let has_batches = has_batches.clone();
             let (pipeline, has_followed) = (handle.id(), AtomicBool::new(false));
-            neighbours.follow(move |spans| sdk_parent(spans, pipeline, &has_followed));
+            neighbours.follow(move |spans| {
+                let parent = sdk_parent(spans, pipeline, &has_followed);
+                match has_batches.load(Relaxed) {
+                    true => batch::parent_beside_sdk(spans, parent),
+                    false => parent,
+                }
+            });
         } else if !activated.is_empty() {
             let apis = activated.clone();
             neighbours.follow(move |spans| {
@@ -69,8 +80,13 @@ impl Interop {
                 EXITS_EXAMINED
             }),
             was_asked: AtomicBool::new(false),
+            has_batches,
             absent: Filtered::new(None, Nothing),
         }
+    }
+
+    pub fn has_batches(&self) -> bool {
+        self.has_batches.load(Relaxed)
     }
 
     pub fn has_span_ext(&self) -> bool {

@@ -1,6 +1,7 @@
 //! `tracing` callbacks to records, and the methods that `SpanExt` adds to a span.
 
 mod advice;
+mod batch;
 mod bridge;
 mod event;
 mod ext;
@@ -154,6 +155,9 @@ impl Started {
     {
         self.handle.in_use();
         if self.interop.gpu_only {
+            if batch::is_declared(span) {
+                self.begin_beside_sdk(span, id);
+            }
             return;
         }
         let parent = self.parent(span, id, subscriber);
@@ -299,7 +303,8 @@ where
     }
 
     fn on_follows_from(&self, id: &Id, follows: &Id, _: Context<'_, S>) {
-        if let Some(started @ Started { handle, .. }) = self.recording()
+        if let Some(started @ Started { handle, .. }) = self.started()
+            && !started.follow_as_batch(id, follows)
             && handle.spans().is_span_recording(started.key(id))
         {
             // The other span may have closed already. The link is then counted as dropped.
@@ -362,7 +367,9 @@ where
     }
 
     fn on_close(&self, id: Id, _: Context<'_, S>) {
-        if let Some(started) = self.recording() {
+        if let Some(started) = self.started()
+            && (!started.interop.gpu_only || started.interop.has_batches())
+        {
             started.handle.spans().end((&id).into());
         }
     }

@@ -27,7 +27,7 @@ use crate::sys::clock;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Parent {
-    context: SpanContext,
+    pub(super) context: SpanContext,
     /// What keeps device records that have no start inside their request.
     began: Began,
 }
@@ -62,7 +62,7 @@ impl Parent {
 
     /// The `traceparent` header for a request made from this span.
     pub fn traceparent(&self) -> String {
-        w3c::format_traceparent(&self.context).unwrap_or_default()
+        w3c::format_traceparent(&self.context.up_to_date()).unwrap_or_default()
     }
 
     /// As [`range_start`](super::range_start), under this parent.
@@ -95,7 +95,7 @@ impl Parent {
     fn context(&self, handle: &Handle) -> SpanContext {
         match self.context.remote {
             true => handle.spans().adopt(self.context.clone()),
-            false => self.context.clone(),
+            false => self.context.up_to_date(),
         }
     }
 }
@@ -137,15 +137,19 @@ impl Parent {
 
     /// The trace id, the span id and the W3C flags.
     pub fn ids(&self) -> (u128, u64, u8) {
-        let context = &self.context;
+        let context = self.context.up_to_date();
         (context.trace_id.0, context.span_id.0, context.flags)
     }
 
-    /// Notes a span around this one, which may have begun the request.
+    /// Notes a span around this one, which may have begun the request, or be a batch.
     #[must_use]
     pub fn inside(mut self, outer: &Self) -> Self {
         if self.context.trace_id == outer.context.trace_id {
             self.began = self.began.inside(outer.began);
+        }
+        let outer = outer.context.up_to_date();
+        if self.context.trace_id == outer.trace_id && self.context.batch().is_none() {
+            self.context.set_batch(outer.batch());
         }
         self
     }

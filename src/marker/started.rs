@@ -1,9 +1,9 @@
 //! Ranges that belong to the process: one thread starts them, and any thread stops them.
 
 use crate::Value;
-use crate::marker::forward;
+use crate::marker::{Parent, forward};
 use crate::pipeline::{Handle, OpenSpan, SpanKey};
-use crate::record::{Class, SpanContext, StatusCode, keys};
+use crate::record::{Attributes, Class, SpanContext, StatusCode, keys};
 use crate::sys::clock;
 use crate::sys::thread;
 
@@ -28,7 +28,7 @@ impl RangeId {
     pub fn set_attribute<'a>(self, key: &str, value: impl Into<Value<'a>>) {
         let value = value.into();
         self.with(|open| {
-            if open.is_recording() {
+            if open.is_recording() || open.record.is_batch() {
                 open.record.attributes.set(key, value.borrowed());
             }
         });
@@ -49,6 +49,35 @@ impl RangeId {
                 span.attributes.set(keys::EXCEPTION_MESSAGE, message);
             }
         });
+    }
+
+    /// For language bindings, and not part of the API. Makes a new range a batch. It takes the name
+    /// again, as an unsampled range has not kept it.
+    #[doc(hidden)]
+    pub fn make_batch(self, name: &str) {
+        self.with(|open| {
+            name.clone_into(&mut open.record.name);
+            open.record.attributes.set(keys::BATCH, true);
+            open.record.become_batch();
+        });
+    }
+
+    /// For language bindings, and not part of the API. Links the range to each of `others`. If it is
+    /// a batch, they become its requests.
+    #[doc(hidden)]
+    pub fn follow(self, others: &[Parent]) {
+        let Some((handle, ())) = self.with(|_| ()) else {
+            return;
+        };
+        let (spans, key, link) = (handle.spans(), SpanKey(self.0), Attributes::for_link(0));
+        let others = others.iter().map(|other| other.context.up_to_date());
+        if spans.is_batch(key) {
+            for request in spans.find_requests(others) {
+                spans.join_batch(key, request, &link);
+            }
+        } else {
+            self.with(|open| others.for_each(|to| spans.add_link(&mut open.record, &to, &link)));
+        }
     }
 
     /// Runs `change` on the range, if it is open, and returns its pipeline too.

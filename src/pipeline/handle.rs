@@ -142,6 +142,7 @@ impl Handle {
         record.head.thread_id = thread::id();
         thread::copy_name(&mut record.thread_name);
         fill(&mut record);
+        self.spans().share_with_batch(&record);
         self.emit(&record);
         record.release_if_large();
         let _ = SPARE.try_with(|spare| spare.set(Some(record)));

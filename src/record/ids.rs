@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::Hold;
+use super::{Hold, RequestBatch};
 
 /// The id of a trace. It prints as 32 lower-case hex digits, as backends show it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -165,6 +165,8 @@ impl SpanContext {
 pub(crate) struct Carried {
     pub tracestate: String,
     pub baggage: Vec<BaggageItem>,
+    /// The innermost batch that the span is, or is under. It stays in this process.
+    pub batch: Option<Arc<RequestBatch>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -131,7 +131,7 @@ fn state(threshold: u64, rest: &str) -> Arc<Carried> {
     let digits = &digits[..digits.trim_end_matches('0').len().max(1)];
     Arc::new(Carried {
         tracestate: format!("ot=th:{digits}{rest}"),
-        baggage: Vec::new(),
+        ..Carried::default()
     })
 }
 

@@ -24,6 +24,10 @@ pub(crate) enum Class {
     Collective,
     /// The host waiting for a device.
     Sync,
+    /// A request's `gpu_batch:` span, which covers the work of a batch that served it.
+    Share,
+    /// A kernel of that batch, repeated beneath. Only exporters take it.
+    Copy,
 }
 
 /// OTLP's span kinds, with its numbers.
@@ -264,8 +268,10 @@ impl SpanRecord {
     }
 
     /// Gives back the memory of an unusually large span, which a reused record would keep for ever.
+    /// It also lets go of the span's batch, which would wait for the record otherwise.
     #[inline]
     pub fn release_if_large(&mut self) {
+        self.carried = None;
         self.release_beyond(4096);
     }
 

@@ -22,6 +22,7 @@ macro_rules! on_each_api {
     };
 }
 
+mod batches;
 mod devices;
 mod frames;
 mod harm;

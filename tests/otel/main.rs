@@ -12,6 +12,7 @@ mod v0_32 {
     use tracing_opentelemetry33 as tracing_otel;
 
     mod advice;
+    mod batches;
     mod gpu_only;
     mod sdk;
     mod span_ext;
@@ -24,6 +25,7 @@ mod v0_33 {
     use tracing_opentelemetry as tracing_otel;
 
     mod advice;
+    mod batches;
     mod gpu_only;
     mod sdk;
     mod span_ext;

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
-use crate::record::keys::gpu;
-use crate::record::{SpanId, SpanView, StatusCode, TraceId, Track, ValueRef};
+use crate::record::keys::{self, gpu};
+use crate::record::{Class, SpanId, SpanView, StatusCode, TraceId, Track, ValueRef};
 use crate::sys::text::{printable, truncated};
 
 const BAR_WIDTH: usize = 32;
@@ -59,8 +59,8 @@ impl Row {
             parent: head.parent_id,
             start_ns: head.start_ns,
             end_ns: head.end_ns.max(head.start_ns),
-            on_device: head.track != Track::Host,
-            is_outlier: head.is_outlier(),
+            on_device: head.track != Track::Host || head.class == Class::Share,
+            is_outlier: head.is_outlier() && head.class != Class::Share,
             name: printable(truncated(span.name(), MAX_NAME_WIDTH)).into_owned(),
             details,
         }
@@ -79,6 +79,9 @@ fn detail(key: &str, value: ValueRef<'_>) -> Option<String> {
         (gpu::QUEUE_WAIT_US, ValueRef::Int(us @ 0..)) => {
             format!("queued {}", duration((us as u64).saturating_mul(1000)))
         }
+        (gpu::BATCH_SIZE, size) => format!("batch of {size}"),
+        (gpu::SHARED, ValueRef::Bool(true)) => "shared".into(),
+        (keys::BATCH, ValueRef::Bool(true)) => return None,
         (gpu::OMITTED_COUNT, count) => format!("{count} omitted"),
         (gpu::TRANSFER_BYTES | gpu::COLLECTIVE_BYTES, bytes) => format!("{bytes} bytes"),
         _ if is_ours => return None,

@@ -42,7 +42,7 @@ pub(super) struct Span {
 }
 
 const INSTANCE: &str = "service.instance.id";
-const KNOWN: [&str; 19] = [
+const KNOWN: [&str; 20] = [
     keys::SERVICE_NAME,
     keys::HOST_NAME,
     INSTANCE,
@@ -59,6 +59,7 @@ const KNOWN: [&str; 19] = [
     keys::gpu::TRANSFER_BYTES,
     keys::gpu::COLLECTIVE_BYTES,
     keys::gpu::QUEUE_WAIT_US,
+    keys::gpu::BATCH_ID,
     keys::BUSY_NS,
     keys::CODE_FILE,
     keys::CODE_LINE,
@@ -225,6 +226,7 @@ impl Otlp {
             && attributes.get(keys::gpu::BACKEND).is_some();
         let (kind, name) = match classify::own_name(&span.name) {
             (kind, _) if kind.is_work() && is_staging => (Kind::Host, &*span.name),
+            (_, name) if name.starts_with(keys::gpu::BATCH_PREFIX) => (Kind::Scope, name),
             named => named,
         };
         let bytes = attributes

@@ -1,5 +1,6 @@
 //! The GPU core with made-up ticks and made-up time.
 
+mod batches;
 mod clock;
 mod endless;
 mod export;

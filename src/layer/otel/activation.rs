@@ -63,6 +63,12 @@ impl ContextBridge for Activation {
             let mut parent = from_otel(span.span_context()).unwrap_or(SpanContext::NONE);
             parent.flags = own.map_or(parent.flags, |(flags, _)| flags);
             take_baggage(&mut parent, current.baggage());
+            // OpenTelemetry's contexts cannot carry the batch that the span around them is in.
+            ATTACHED.with_borrow(|attached| {
+                let outer = attached.last().map(|last| &last.context);
+                let outer = outer.filter(|outer| outer.trace_id == parent.trace_id);
+                parent.set_batch(outer.and_then(SpanContext::batch));
+            });
             (parent.is_span() || parent.carried.is_some()).then_some(parent)
         })
     }

@@ -35,7 +35,7 @@ pub(crate) fn from_otel(theirs: &otel::SpanContext) -> Option<SpanContext> {
         carried: (!tracestate.is_empty()).then(|| {
             Arc::new(Carried {
                 tracestate,
-                baggage: Vec::new(),
+                ..Carried::default()
             })
         }),
     })

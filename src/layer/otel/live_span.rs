@@ -69,13 +69,17 @@ impl otel::Span for LiveSpan {
 
     fn add_link(&mut self, to: otel::SpanContext, attributes: Vec<KeyValue>) {
         let to = from_otel(&to).unwrap_or(SpanContext::NONE);
-        self.change(|handle, record| {
-            let mut encoded = Attributes::for_link(handle.settings().max_link_attributes);
-            for attribute in &attributes {
-                set_attribute(&mut encoded, attribute);
-            }
-            handle.spans().add_link(record, &to, &encoded);
-        });
+        let Some(handle) = Handle::with_id(self.pipeline) else {
+            return;
+        };
+        let mut encoded = Attributes::for_link(handle.settings().max_link_attributes);
+        for attribute in &attributes {
+            set_attribute(&mut encoded, attribute);
+        }
+        let spans = handle.spans();
+        if !spans.join_batch(self.key, spans.request_from(to.clone()), &encoded) {
+            self.change(|_, record| spans.add_link(record, &to, &encoded));
+        }
     }
 
     /// As the specification orders them, `Ok` is final and `Unset` changes nothing.

@@ -108,7 +108,12 @@ impl OpenSpans {
         self.begin_named(entry, callsite.name(), Some(parent), Class::Span, |open| {
             open.record.head.callsite = Some(callsite);
             if open.mode != Mode::Transparent {
-                self.with_span(key, |template| open.record.copy_fields(&template.record));
+                self.with_span(key, |template| {
+                    open.record.copy_fields(&template.record);
+                    if template.record.is_batch() {
+                        open.record.become_batch();
+                    }
+                });
             }
         });
         self.with_span(key, |template| template.latest_entry = Some(entry));

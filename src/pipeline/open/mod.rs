@@ -2,6 +2,7 @@
 //!
 //! `tracing` spans and marker ranges share this, which is why they nest with each other.
 
+mod batch;
 mod entered;
 mod first_entry;
 mod key;
@@ -10,6 +11,7 @@ mod overflow;
 mod parent;
 mod pause;
 mod search;
+mod shares;
 mod slot;
 mod span;
 mod table;
@@ -44,6 +46,7 @@ pub(crate) struct OpenSpans {
     neighbours: parent::Neighbours,
     table: Table,
     pauses: Pauses,
+    shares: Arc<shares::Shares>,
     diagnostics: Diagnostics,
     /// The subscriber that the layer is part of, once that is known.
     subscriber: OnceLock<WeakDispatch>,
@@ -52,6 +55,7 @@ pub(crate) struct OpenSpans {
 impl OpenSpans {
     pub(super) fn new(settings: Settings, emitter: Emitter, diagnostics: Diagnostics) -> Self {
         Self {
+            shares: shares::Shares::new(emitter.clone(), settings.clone()),
             diagnostics,
             emitter,
             settings,
@@ -241,6 +245,9 @@ impl OpenSpans {
                 span.finish(&slot.first);
                 self.emitter.emit(&span.record);
             }
+            if span.record.batch().is_some() {
+                self.leave_batch(&mut span);
+            }
             span.record.release_beyond(slot.keep_bytes());
             slot.vacate();
             drop(span);
@@ -279,6 +286,9 @@ impl OpenSpans {
                 "a child span or a reader has already seen this span's ids, so a remote parent \
                  would split the trace; set the parent first",
             ));
+        }
+        if span.record.is_batch() {
+            parent.set_batch(span.record.batch());
         }
         parent.carried = parent.carried.or_else(|| span.record.carried.take());
         span.record.set_parent(&parent);
@@ -345,6 +355,9 @@ impl OpenSpans {
             span.record.attributes.set_limit(u32::MAX);
             span.record.attributes.set(keys::UNFINISHED, true);
             self.emitter.emit(&span.record);
+            if span.record.is_batch() {
+                self.leave_batch(span);
+            }
             span.mode = Mode::Unsampled;
             slot.publish(span);
         }

@@ -23,6 +23,14 @@ pub(crate) const CLOCK_UNCERTAINTY_US: &str = "gpu.clock_uncertainty_us";
 pub(crate) const MEMORY_ALLOCATED_BYTES: &str = "gpu.memory.allocated_bytes";
 pub(crate) const MEMORY_RESERVED_BYTES: &str = "gpu.memory.reserved_bytes";
 
+/// What the name of a request's span for a batch starts with.
+pub(crate) const BATCH_PREFIX: &str = "gpu_batch: ";
+pub(crate) const BATCH_SIZE: &str = "gpu.batch.size";
+/// The id of the batch's span, on that span and on all that its requests get.
+pub(crate) const BATCH_ID: &str = "gpu.batch.id";
+/// True on a request's copy of a kernel of its batch.
+pub(crate) const SHARED: &str = "gpu.shared";
+
 pub(crate) const TRANSFER_DIRECTION: &str = "gpu_transfer.direction";
 pub(crate) const TRANSFER_BYTES: &str = "gpu_transfer.bytes";
 pub(crate) const TRANSFER_DURATION_US: &str = "gpu_transfer.duration_us";

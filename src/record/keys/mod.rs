@@ -17,6 +17,8 @@ pub(crate) const BUSY_NS: &str = "busy_ns";
 pub(crate) const IDLE_NS: &str = "idle_ns";
 pub(crate) const EXCEPTION_MESSAGE: &str = "exception.message";
 pub(crate) const EXCEPTION_STACKTRACE: &str = "exception.stacktrace";
+/// The field that makes a span serve the requests that it follows from.
+pub(crate) const BATCH: &str = "tenzr.batch";
 /// True on a span that was still open when the pipeline shut down.
 pub(crate) const UNFINISHED: &str = "tenzr.unfinished";
 
