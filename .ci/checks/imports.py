@@ -60,7 +60,7 @@ def between_folders() -> Iterator[str]:
     home = homes(SOURCE / "lib.rs") | {"otel_0_32": "otel", "otel_0_33": "otel"}
     for file in files(SOURCE):
         own = Path(file.relative_to(SOURCE).parts[0]).stem
-        if own in ("lib", "bin"):
+        if own in ("lib", "bin", "manual"):
             continue
         if own not in level:
             yield f"src/{own} has no level"
