@@ -16,7 +16,9 @@ PROGRAMS = ROOT / ".ci/checks/outside"
 COMMON = ROOT / "examples/common/mod.rs"
 RELEASES = sorted((ROOT / ".ci/checks/released").iterdir())
 
-# The checkout's own profile, so that its compiled dependencies can serve again.
+# The checkout's own profile, so that its compiled dependencies can serve again. For that, the
+# crates beneath wgpu also need the features that they have in the tests' build. tenzr uses none of
+# these crates itself, so this hides no feature that it forgot to ask for.
 MANIFEST = """\
 [package]
 name = "{name}"
@@ -28,6 +30,20 @@ edition = "2024"
 [profile.dev]
 debug = "line-tables-only"
 package."*".debug = false
+
+[build-dependencies.syn-as-in-tests]
+package = "syn"
+version = "3"
+features = ["extra-traits", "fold", "full", "visit", "visit-mut"]
+
+[build-dependencies.syn-2-as-in-tests]
+package = "syn"
+version = "2"
+features = ["extra-traits", "full"]
+
+[target.'cfg(true)'.dependencies]
+bitflags = {{ version = "2", features = ["std"] }}
+indexmap = "2"
 
 """
 
