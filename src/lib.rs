@@ -17,6 +17,7 @@
 //! | Carry a trace across services | [`SpanExt`] |
 //! | Work beside OpenTelemetry | `otel_0_32` and `otel_0_33`, behind their features |
 //! | Trace GPU work | `wgpu_30`, `wgpu_31` and `cuda`, behind their features, and [`gpu`] |
+//! | Add tracing to a GPU engine | [`engine`] |
 //! | Mark ranges, or record work that was timed elsewhere | [`marker`], [`device`] |
 //! | Profile with no backend | [`profiler`], [`analysis`], [`format`](mod@format) |
 //! | Watch the hardware, or use vendors' tools | `hardware`, `nvtx`, `roctx` and `pjrt`, behind their features |
@@ -60,6 +61,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use export::otlp::Protocol;
 #[cfg(feature = "cuda")]
 pub use frontend::cuda;
+pub use frontend::engine;
 #[doc(hidden)]
 pub use frontend::vulkan as __vulkan;
 #[cfg(feature = "wgpu-30")]

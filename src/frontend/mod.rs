@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+pub mod engine;
 pub mod vulkan;
 #[cfg(feature = "wgpu-30")]
 #[path = "wgpu/mod.rs"]

@@ -6,7 +6,8 @@ use super::batch::Batch;
 use super::queries::Pair;
 use super::timer::Collector;
 use super::wgpu::Features;
-use crate::gpu::{Dispatches, Scope, Work};
+use crate::frontend::engine::chosen_context;
+use crate::gpu::{Dispatches, Scope, ScopeKind, Work};
 use crate::pipeline::Handle;
 use crate::record::{SpanContext, SpanId};
 use crate::sys::thread;
@@ -112,13 +113,17 @@ impl Recording {
 
     /// Adds a scope for work that is about to be recorded, and gives the queries to write around it.
     pub fn open(&mut self, site: Site, label: &str, work: impl FnOnce() -> Work) -> Option<Pair> {
-        self.add(site, label, work)?.1
+        let kind = match site {
+            Site::Encoder => ScopeKind::Transfer,
+            Site::PassBoundary | Site::InsidePass => ScopeKind::Kernel,
+        };
+        self.add(site, kind, label, work)?.1
     }
 
     /// As [`open`](Self::open), for a compute pass.
     pub fn begin_pass(&mut self, site: Site, label: Option<&str>) -> Option<Pair> {
-        let (scope, pair) =
-            (self.add(site, label.unwrap_or("compute pass"), Work::default)).unzip();
+        let name = label.unwrap_or("compute pass");
+        let (scope, pair) = (self.add(site, ScopeKind::Kernel, name, Work::default)).unzip();
         self.pass = Some(OpenPass {
             scope,
             depth: self.groups.len(),
@@ -193,6 +198,7 @@ impl Recording {
     fn add(
         &mut self,
         site: Site,
+        kind: ScopeKind,
         label: &str,
         work: impl FnOnce() -> Work,
     ) -> Option<(Listed, Option<Pair>)> {
@@ -205,7 +211,10 @@ impl Recording {
             Some((scope, depth)) => (Some(scope), depth),
             None => (None, 0),
         };
-        let context = self.context(&handle, outer.is_some())?;
+        let context = match chosen_context(&handle, kind) {
+            Some(chosen) => Some(chosen?),
+            None => self.context(&handle, outer.is_some())?,
+        };
         let batch = (self.batch).get_or_insert_with(|| Batch::new(&self.collector, handle.clone()));
         if !batch.belongs_to(&handle) {
             return None;

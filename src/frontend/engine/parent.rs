@@ -1,0 +1,77 @@
+//! A span that GPU work hangs under, in a form that can go to another thread.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::gpu::ScopeKind;
+use crate::pipeline::Handle;
+use crate::record::SpanContext;
+
+type Choose = Rc<dyn Fn(ScopeKind) -> Option<Parent>>;
+
+static ANY_THREAD_CHOOSES: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static CHOOSE: RefCell<Option<Choose>> = const { RefCell::new(None) };
+}
+
+/// The place in a sampled trace where GPU work was begun. It can be sent to any thread.
+///
+/// It does not keep the span open. Where only slow traces are kept, the trace waits for its work
+/// while a `Parent` exists, so drop it once that work has been handed in.
+#[derive(Clone)]
+pub struct Parent {
+    pub(super) handle: Handle,
+    pub(super) context: SpanContext,
+}
+
+impl Parent {
+    /// The current span or range, or the start of a new trace if there is neither.
+    ///
+    /// `None` if that trace is not sampled, recording is paused, or no layer is installed.
+    pub fn current() -> Option<Self> {
+        let handle = Handle::current()?;
+        let context = handle.spans().sampled_parent()?;
+        Some(Self { handle, context })
+    }
+}
+
+impl fmt::Debug for Parent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Parent")
+            .field("trace_id", &self.context.trace_id)
+            .field("span_id", &self.context.span_id)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Has every `traced_instance` ask `choose` for the parent of what this thread records from now on.
+///
+/// It is for an engine that encodes on a thread of its own, where the current span says nothing.
+/// `choose` is asked about each pass, dispatch and copy, and work for which it gives `None` is not
+/// timed. It must not call wgpu. A later call on the same thread replaces it.
+///
+/// The thread needs the subscriber that the parent came from, as it has with a global one.
+pub fn choose_parents(choose: impl Fn(ScopeKind) -> Option<Parent> + 'static) {
+    ANY_THREAD_CHOOSES.store(true, Relaxed);
+    let _earlier = CHOOSE.try_with(|slot| slot.replace(Some(Rc::new(choose))));
+}
+
+/// `None` if this thread does not [choose](choose_parents), and `Some(None)` if the work is not to
+/// be timed for this pipeline.
+#[allow(dead_code, reason = "only `traced_instance` uses it")]
+#[inline]
+pub(crate) fn chosen_context(handle: &Handle, kind: ScopeKind) -> Option<Option<SpanContext>> {
+    let choose = CHOOSE.try_with(|slot| slot.borrow().clone()).ok()??;
+    let is_recorded = |parent: &Parent| parent.handle.id() == handle.id() && !handle.is_suspended();
+    let parent = choose(kind).filter(is_recorded);
+    Some(parent.map(|parent| parent.context))
+}
+
+/// If so, a device that has timed nothing may still have had work.
+#[allow(dead_code, reason = "only `traced_instance` uses it")]
+pub(crate) fn any_thread_chooses() -> bool {
+    ANY_THREAD_CHOOSES.load(Relaxed)
+}
