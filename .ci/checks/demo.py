@@ -125,7 +125,7 @@ def check_slow_request(traces: list[Trace], slow: Trace, batch: Trace) -> None:
     assert len(earlier) == WARM_UP_RUNS + BATCHES - 1, earlier
     # A machine that stalls can make any run as long, and then this one is rightly no outlier.
     usual_us = sorted(span.tags["gpu.duration_us"] for span in earlier)[-2]
-    if matmul.tags["gpu.duration_us"] > 4 * usual_us:
+    if matmul.tags["gpu.duration_us"] > 6 * usual_us:
         expect(matmul, {"gpu.is_outlier": True})
         expect(named(slow, SHARE), {"gpu.is_outlier": True})
     else:

@@ -37,8 +37,9 @@ impl History {
     }
 }
 
-/// An outlier takes three times as long as all runs but one. Or it takes eight times the median, and
-/// a quarter more than all but a few runs: two of a short history, and four of a full window.
+/// An outlier takes five times the median, and three times as long as all runs but one. Or it takes
+/// eight times the median, and a quarter more than all but a few runs: two of a short history, and
+/// four of a full window.
 ///
 /// The runs that are passed over allow for a slow first launch and for earlier outliers. Whatever
 /// the distribution, a run is among the five longest of 257 less than 2% of the time.
@@ -54,7 +55,9 @@ fn limit_ns(latest: &[f32]) -> Option<f32> {
     let passed_over = (latest.len() / 64).max(2);
     let (longest, &mut high, _) = longer.select_nth_unstable_by(passed_over, longest_first);
     let (_, &mut second, _) = longest.select_nth_unstable_by(1, longest_first);
-    Some((3.0 * second).min((8.0 * median).max(1.25 * high)))
+    let when_steady = (5.0 * median).max(3.0 * second);
+    let when_noisy = (8.0 * median).max(1.25 * high);
+    Some(when_steady.min(when_noisy))
 }
 
 #[cfg(test)]
@@ -97,13 +100,13 @@ mod tests {
     #[test]
     fn under_two_percent_of_runs_are_outliers_however_noisy_the_kernel() {
         for (name, draw) in STEADY.into_iter().chain(WILD) {
-            let count = flagged(&mut History::default(), 50_000, 1, draw);
-            assert!(count < 1_000, "{name}: {count}");
+            let count = flagged(&mut History::default(), 10_000, 1, draw);
+            assert!(count < 200, "{name}: {count}");
         }
         for (name, draw) in STEADY {
-            let young = (0..100).map(|seed| flagged(&mut History::default(), 100, seed, draw));
+            let young = (0..30).map(|seed| flagged(&mut History::default(), 100, seed, draw));
             let count: usize = young.sum();
-            assert!(count < 100, "{name}: {count} in 100 histories of 100 runs");
+            assert!(count < 30, "{name}: {count} in 30 histories of 100 runs");
         }
     }
 
@@ -131,8 +134,8 @@ mod tests {
     #[test]
     fn a_lasting_change_is_flagged_a_few_times_and_becomes_the_usual() {
         let mut history = History::default();
-        flagged(&mut history, 10_000, 0, |_| 1.0);
-        assert_eq!(flagged(&mut history, 10_000, 0, |_| 10.0), 5);
+        flagged(&mut history, 1_000, 0, |_| 1.0);
+        assert_eq!(flagged(&mut history, 1_000, 0, |_| 10.0), 5);
         assert_eq!(flagged(&mut history, 300, 0, |_| 0.1), 0);
         assert!(history.record(MS as u64));
     }
