@@ -65,3 +65,43 @@ fn a_frame_of_the_wrapper_can_be_a_batch(api: Backend) {
     batch().in_scope(|| rig.frame(&mut gpu, "pass"));
     assert_shared(&rig.spans(), "gpu_kernel: scene");
 }
+
+#[cfg(feature = "wgpu-30-auto")]
+#[test]
+fn a_traced_instance_shares_a_batch_too() {
+    use tenzr::wgpu_30::{traced_instance, wgpu};
+
+    use crate::kernel::Kernel;
+    use crate::rig::Layer;
+
+    let layer = Layer::new(|it| it.sampler(Sampler::always_off().parent_based()));
+    let descriptor = wgpu::InstanceDescriptor {
+        backends: Backend::Vulkan.into(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    };
+    let instance = traced_instance(descriptor, all()).unwrap();
+    let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+    let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
+    let kernel = Kernel::new(instance, device, queue);
+    batch().in_scope(|| {
+        let mut encoder = kernel.encoder();
+        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
+            label: Some("pass"),
+            timestamp_writes: None,
+        });
+        kernel.bind(&mut pass);
+        pass.dispatch_workgroups(2, 1, 1);
+        drop(pass);
+        kernel.queue.submit([encoder.finish()]);
+    });
+    kernel.wait();
+    let spans = layer.spans();
+    let pass = spans.child(spans.one("forward"), "gpu_kernel: pass");
+    let shares = spans.named("gpu_batch: forward");
+    assert_eq!(shares.len(), 2);
+    for share in shares {
+        assert_eq!(share.duration_ns(), pass.duration_ns());
+        let copies = spans.iter().filter(|it| it.is_child_of(share));
+        assert_eq!(copies.filter(|it| it.get("gpu.shared") == true).count(), 1);
+    }
+}

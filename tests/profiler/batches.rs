@@ -292,6 +292,31 @@ fn a_batch_that_is_open_at_shutdown_is_shared() {
     );
 }
 
+#[test]
+fn a_kept_request_waits_for_its_share_and_keeps_its_batch() {
+    let only_failures =
+        |builder: tenzr::Builder| builder.keep_slower_than(Duration::from_secs(3_600));
+    let collector = Collector::start();
+    let (dispatch, guard) = support::subscriber(only_failures(collector.builder()));
+    tracing::dispatcher::with_default(&dispatch, || {
+        for (first, fails) in [(1, false), (3, true)] {
+            let requests = [request(first, true), request(first + 1, true)];
+            let batch = forward(&requests);
+            if fails {
+                requests[0].set_status(tenzr::Status::Error("failed".into()));
+            }
+            drop(requests);
+            guard.flush().unwrap();
+            batch.in_scope(|| kernel("k", 10));
+        }
+    });
+    guard.shutdown().unwrap();
+    let spans = collector.spans();
+    let expected = "request(gpu_batch: forward(gpu_kernel: k)) forward(gpu_kernel: k)";
+    assert_eq!(spans.tree(), expected);
+    assert_eq!(linked(&spans, spans.one(SHARE)).links.len(), 2);
+}
+
 /// The same spans as OTLP's JSON, with only what the report goes by.
 fn as_json(spans: &[&support::Span]) -> Vec<u8> {
     let spans = Vec::from_iter(spans.iter().map(|span| &span.0));
