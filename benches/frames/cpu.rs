@@ -1,29 +1,40 @@
 //! CPU time that leaves out the driver's threads, where a software GPU does its work.
 
 pub const WHOSE: &str = match (cfg!(target_os = "linux"), cfg!(unix)) {
-    (true, _) => "this thread and tenzr's own",
-    (false, true) => "this thread only",
-    (false, false) => "this thread, by the wall clock",
+    (true, _) => "the application's thread and tenzr's own",
+    (false, true) => "the application's thread only",
+    (false, false) => "the application's thread, by the wall clock",
 };
 
-pub fn used_ns() -> u64 {
-    tenzr_threads_ns().unwrap_or(0) + this_thread_ns()
+/// The CPU time of some work.
+#[derive(Clone, Copy, serde::Deserialize, serde::Serialize)]
+pub struct Cost {
+    pub application_ns: u64,
+    /// Zero where there is no `/proc`.
+    pub tenzr_threads_ns: u64,
 }
 
-/// `None` where there is no `/proc`.
-pub fn tenzr_threads_ns() -> Option<u64> {
+impl Cost {
+    pub fn of(work: impl FnOnce()) -> Self {
+        // Reading `/proc` is slow, so it stays outside the time of this thread.
+        let (theirs_before_ns, own_before_ns) = (tenzr_threads_ns(), this_thread_ns());
+        work();
+        Self {
+            application_ns: this_thread_ns() - own_before_ns,
+            tenzr_threads_ns: tenzr_threads_ns().saturating_sub(theirs_before_ns),
+        }
+    }
+}
+
+fn tenzr_threads_ns() -> u64 {
     let run_time_ns = |task: std::io::Result<std::fs::DirEntry>| {
         let task = task.ok()?.path();
         let read = |file| std::fs::read_to_string(task.join(file)).ok();
         read("comm").filter(|name| name.starts_with("tenzr"))?;
         read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
     };
-    Some(
-        std::fs::read_dir("/proc/self/task")
-            .ok()?
-            .filter_map(run_time_ns)
-            .sum(),
-    )
+    let tasks = std::fs::read_dir("/proc/self/task");
+    tasks.map_or(0, |tasks| tasks.filter_map(run_time_ns).sum())
 }
 
 #[cfg(unix)]

@@ -1,159 +1,161 @@
 //! What tenzr adds to the CPU cost of a frame, as ratios within one run.
 //!
 //! ```sh
-//! cargo bench --all-features --bench frames [-- ROUNDS]
+//! cargo bench --features cli,wgpu-30-auto --bench frames [-- ROUNDS WORDS…]
 //! ```
+//!
+//! Without a number, it plays as many rounds as fit in three and a half minutes. With words, only
+//! the rows whose names hold one of them are measured.
 //!
 //! A frame is one scope around empty compute passes: the least work that wgpu can be given, and so
 //! the worst case for a ratio. It is encoded, submitted, waited for and collected. The subjects
-//! take turns, and each ratio is the median over the rounds of the ratio within a round.
+//! take turns, and each ratio is the median over the rounds of the ratio within a round. The rows
+//! of `tenzr run` count the application's thread alone, over that of the same program run directly.
 
-#[path = "../../examples/common/mod.rs"]
-mod common;
 mod cpu;
+mod process;
+mod program;
 mod subjects;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use subjects::{Gpu, Mode, Subject};
+use cpu::Cost;
+use process::{IDLE, Process, SUBJECT_VARIABLE};
+use subjects::{Mode, Row, Subject, Timer};
 
-const SCOPES: usize = 1_000;
-/// Each turn has this many scopes, in as many frames as that takes.
-const SCOPES_PER_TURN: usize = 10 * SCOPES;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const DEFAULT_TIME: Duration = Duration::from_secs(210);
+/// Where its memory happens to lie makes a process faster or slower for life, so all start afresh
+/// after this many rounds.
+const ROUNDS_PER_PROCESS: usize = 9;
+const WARM_UP_ROUNDS: usize = 2;
+
+fn main() -> Result<()> {
+    if let Ok(subject) = std::env::var(SUBJECT_VARIABLE) {
+        return process::serve(serde_json::from_str(&subject)?);
+    }
+    let (mut wanted, mut words) = (None, Vec::new());
+    for argument in std::env::args().skip(1).filter(|word| word != "--bench") {
+        match argument.parse::<usize>() {
+            Ok(number) => wanted = Some(number.max(1)),
+            Err(_) => words.push(argument),
+        }
+    }
+    let mut rows = subjects::rows();
+    rows.retain(|row| words.is_empty() || words.iter().any(|word| row.name.contains(word)));
+    if rows.is_empty() {
+        return Err(format!("no row's name holds any of {words:?}").into());
+    }
+
+    let mut results = Results::new(&rows);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let (started, mut rounds) = (Instant::now(), 0);
+    loop {
+        let left = wanted.map_or(usize::MAX, |wanted| wanted - rounds);
+        let (more, before) = (left.min(ROUNDS_PER_PROCESS), Instant::now());
+        results.measure(more, &mut rng)?;
+        rounds += more;
+        let has_time = started.elapsed() + before.elapsed() < DEFAULT_TIME;
+        if !wanted.map_or(has_time, |wanted| rounds < wanted) {
+            break;
+        }
+    }
+    println!("CPU of {}, {rounds} rounds\n", cpu::WHOSE);
+    results.print(&rows);
+    if words.is_empty() {
+        print_idle_cost(&rows)?;
+    }
+    match results.failures.is_empty() {
+        true => Ok(()),
+        false => Err(format!("these figures do not count: {:?}", results.failures).into()),
+    }
+}
+
+struct Results {
+    /// Each subject's cost in each round.
+    costs: Vec<(Subject, Vec<Cost>)>,
+    failures: Vec<String>,
+}
+
+impl Results {
+    fn new(rows: &[Row]) -> Self {
+        let mut costs = Vec::new();
+        for subject in rows.iter().flat_map(|row| [row.subject, row.base]) {
+            if costs.iter().all(|(known, _)| *known != subject) {
+                costs.push((subject, Vec::new()));
+            }
+        }
+        let failures = Vec::new();
+        Self { costs, failures }
+    }
+
+    /// Starts a process for each subject, and has them take so many turns.
+    fn measure(&mut self, rounds: usize, rng: &mut fastrand::Rng) -> Result<()> {
+        let mut players = Vec::new();
+        for (subject, costs) in &mut self.costs {
+            players.push((Process::start(*subject)?, costs));
+        }
+        for round in 0..WARM_UP_ROUNDS + rounds {
+            rng.shuffle(&mut players);
+            for (process, costs) in &mut players {
+                let cost = process.take_turn()?;
+                costs.extend((round >= WARM_UP_ROUNDS).then_some(cost));
+            }
+        }
+        let errors = (players.into_iter()).filter_map(|(process, _)| process.finish().err());
+        self.failures.extend(errors.map(|error| error.to_string()));
+        Ok(())
+    }
+
+    /// The subject's nanoseconds for a scope in each round, as `row` counts them.
+    fn scope_ns(&self, subject: Subject, row: &Row) -> Vec<f64> {
+        let used_ns = |cost: &Cost| match row.subject.timer {
+            Timer::Command => cost.application_ns,
+            _ => cost.application_ns + cost.tenzr_threads_ns,
+        };
+        (self.costs.iter().filter(|(known, _)| *known == subject))
+            .flat_map(|(_, costs)| costs)
+            .map(|cost| used_ns(cost) as f64 / (subject.frames_per_turn() * subject.size) as f64)
+            .collect()
+    }
+
+    fn print(&self, rows: &[Row]) {
+        let title = "A frame of 1,000 scopes";
+        println!("| {title:<62} | Ratio | Target | ns a scope | The other's |");
+        println!("|{:-<64}|------:|-------:|-----------:|------------:|", "");
+        for row in rows {
+            let [own, base] = [row.subject, row.base].map(|subject| self.scope_ns(subject, row));
+            let ratio = median(
+                own.iter()
+                    .zip(&base)
+                    .map(|(own, base)| own / base)
+                    .collect(),
+            );
+            let target = (row.target).map_or(String::new(), |target| format!("≤ {target:.2}"));
+            let (name, own, base) = (&row.name, median(own), median(base));
+            println!("| {name:<62} | {ratio:5.2} | {target:>6} | {own:10.0} | {base:11.0} |");
+        }
+    }
+}
+
+fn print_idle_cost(rows: &[Row]) -> Result<()> {
+    println!();
+    for timer in [Timer::Wrapper, Timer::Tracer, Timer::Instance] {
+        let mut subjects = rows.iter().map(|row| row.subject);
+        let subject = subjects.find(|one| one.timer == timer && one.mode == Mode::Sampled);
+        let mut process = Process::start(subject.ok_or("a front end has no row")?)?;
+        process.take_turn()?;
+        let used_ns = process.idle()?.tenzr_threads_ns;
+        process.finish()?;
+        println!("{timer:?}: idle for {IDLE:?}, tenzr's threads used {used_ns} ns");
+    }
+    Ok(())
+}
 
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
-}
-
-fn main() -> common::Result<()> {
-    // Mesa's software driver meets all its raster threads at each timestamp, which makes a run
-    // several times as long and as noisy.
-    // SAFETY: there is no other thread yet.
-    unsafe { std::env::set_var("LP_NUM_THREADS", "0") };
-    let rounds = std::env::args()
-        .find_map(|it| it.parse().ok())
-        .unwrap_or(81usize)
-        .max(1);
-    let collector = support::Collector::start();
-    let (dispatch, guard) = support::subscriber(collector.builder());
-    tracing::dispatcher::set_global_default(dispatch)?;
-    // A device each. wgpu reuses command pools, so on a shared one every frame would pay to reset
-    // a pool as large as the largest subject's, and the ratios would look better than they are.
-    let gpu = || pollster::block_on(common::device()).map(|(device, queue)| Gpu { device, queue });
-
-    let mut entries = vec![(gpu()?.plain(), SCOPES), (gpu()?.bare()?, SCOPES)];
-    let (plain, bare) = (0, 1);
-    let mut rows = Vec::new();
-    for (name, make) in [
-        (
-            "GpuProfilerWrapper",
-            Gpu::wrapper as fn(&Gpu, Mode) -> tenzr::Result<Subject>,
-        ),
-        ("GpuTracer", Gpu::tracer),
-    ] {
-        let sampled = entries.len();
-        for (what, mode, scopes, base, target) in [
-            ("over wgpu-profiler", Mode::Sampled, SCOPES, bare, "1.10"),
-            (
-                "exporting every scope, over wgpu-profiler",
-                Mode::TraceAll,
-                SCOPES,
-                bare,
-                "none",
-            ),
-            (
-                "unsampled, over plain wgpu",
-                Mode::Unsampled,
-                SCOPES,
-                plain,
-                "1.03",
-            ),
-            (
-                "capture off, over plain wgpu",
-                Mode::CaptureOff,
-                SCOPES,
-                plain,
-                "1.03",
-            ),
-            (
-                "per scope, 10,000 a frame over 1,000",
-                Mode::Sampled,
-                10 * SCOPES,
-                sampled,
-                "1.20",
-            ),
-        ] {
-            rows.push((format!("{name}, {what}"), entries.len(), base, target));
-            entries.push((make(&gpu()?, mode)?, scopes));
-        }
-    }
-    rows.push(("wgpu-profiler over plain wgpu".into(), bare, plain, "none"));
-    rows.push((
-        "wgpu-profiler, per scope, 10,000 a frame over 1,000".into(),
-        entries.len(),
-        bare,
-        "none",
-    ));
-    entries.push((gpu()?.bare()?, 10 * SCOPES));
-    rows.push((
-        "Noise: plain wgpu over itself".into(),
-        entries.len(),
-        plain,
-        "none",
-    ));
-    entries.push((gpu()?.plain(), SCOPES));
-
-    const WARM_UP: usize = 3;
-    let mut costs = vec![Vec::new(); entries.len()];
-    let mut order: Vec<_> = (0..entries.len()).collect();
-    let mut rng = fastrand::Rng::with_seed(1);
-    for round in 0..WARM_UP + rounds {
-        rng.shuffle(&mut order);
-        for &at in &order {
-            let (subject, scopes) = &mut entries[at];
-            let before_ns = cpu::used_ns();
-            for _ in 0..SCOPES_PER_TURN / *scopes {
-                subject.frame(*scopes);
-            }
-            guard.flush()?;
-            if round >= WARM_UP {
-                costs[at].push((cpu::used_ns() - before_ns) as f64 / SCOPES_PER_TURN as f64);
-            }
-        }
-    }
-    for (subject, _) in &entries {
-        subject.assert_nothing_went_missing();
-    }
-
-    println!("CPU of {}, {rounds} rounds\n", cpu::WHOSE);
-    println!(
-        "| {:<62} | Ratio | Target | ns a scope |",
-        "A frame of 1,000 scopes"
-    );
-    println!("|{:-<64}|------:|-------:|-----------:|", "");
-    for (name, at, base, target) in rows {
-        let ratio = median(
-            costs[at]
-                .iter()
-                .zip(&costs[base])
-                .map(|(a, b)| a / b)
-                .collect(),
-        );
-        let cost = median(costs[at].clone());
-        println!("| {name:<62} | {ratio:5.2} | {target:>6} | {cost:10.0} |");
-    }
-
-    std::thread::sleep(Duration::from_secs(1));
-    let before_ns = cpu::tenzr_threads_ns();
-    std::thread::sleep(Duration::from_secs(2));
-    if let Some((after_ns, before_ns)) = cpu::tenzr_threads_ns().zip(before_ns) {
-        println!(
-            "\nIdle for 2 s, tenzr's threads used {} ns",
-            after_ns - before_ns
-        );
-    }
-    Ok(())
 }

@@ -1,166 +1,146 @@
-//! The same frame, through each of the things that are compared.
+//! The things that are compared, and the rows that compare them.
 
-use std::hint::black_box;
+use serde::{Deserialize, Serialize};
 
-use tenzr::SpanExt;
-use tenzr::wgpu_30::wgpu_profiler::GpuProfiler;
-use tenzr::wgpu_30::{GpuProfilerWrapper, GpuTracer, GpuTracerConfig, wgpu};
+const SCOPES: usize = 1_000;
+const SCOPES_PER_TURN: usize = 5 * SCOPES;
 
-use crate::common::Result;
+/// What times the frame.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Timer {
+    Nothing,
+    WgpuProfiler,
+    Wrapper,
+    Tracer,
+    Instance,
+    /// `tenzr run`, with every dispatch exported.
+    Command,
+}
 
-const LABELS: [&str; 8] = [
-    "embed",
-    "qkv",
-    "attention",
-    "softmax",
-    "project",
-    "norm",
-    "up",
-    "down",
-];
-const UNSAMPLED: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-00";
-
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Mode {
     /// The default threshold and budget.
     Sampled,
     TraceAll,
     Unsampled,
     CaptureOff,
+    /// The program has no subscriber.
+    NoLayer,
 }
 
-#[derive(Clone)]
-pub struct Gpu {
-    pub device: wgpu::Device,
-    pub queue: wgpu::Queue,
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Work {
+    /// One scope around empty passes.
+    EmptyPasses,
+    /// The same, with one dispatch in each pass. It binds nothing, and has a name of its own.
+    FullPasses,
+    /// One pass of dispatches that share a storage buffer.
+    Dispatches,
+    /// One pass of dispatches that bind nothing, and so could have no effect.
+    UnboundDispatches,
 }
 
-enum Kind {
-    Plain,
-    Bare(Box<GpuProfiler>),
-    Wrapper(Box<GpuProfilerWrapper>),
-    Tracer(GpuTracer),
-}
-
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Subject {
-    gpu: Gpu,
-    kind: Kind,
-    mode: Mode,
-    scopes: u64,
-}
-
-fn config(mode: Mode) -> GpuTracerConfig {
-    GpuTracerConfig::default()
-        .trace_all(mode == Mode::TraceAll)
-        .capture(mode != Mode::CaptureOff)
-}
-
-impl Gpu {
-    fn subject(&self, kind: Kind, mode: Mode) -> Subject {
-        Subject {
-            gpu: self.clone(),
-            kind,
-            mode,
-            scopes: 0,
-        }
-    }
-
-    pub fn plain(&self) -> Subject {
-        self.subject(Kind::Plain, Mode::Sampled)
-    }
-
-    pub fn bare(&self) -> Result<Subject> {
-        let profiler = GpuProfiler::new(&self.device, Default::default())?;
-        Ok(self.subject(Kind::Bare(profiler.into()), Mode::Sampled))
-    }
-
-    pub fn wrapper(&self, mode: Mode) -> tenzr::Result<Subject> {
-        let wrapper = GpuProfilerWrapper::new(&self.device, &self.queue, config(mode))?;
-        Ok(self.subject(Kind::Wrapper(wrapper.into()), mode))
-    }
-
-    pub fn tracer(&self, mode: Mode) -> tenzr::Result<Subject> {
-        let tracer = GpuTracer::new(&self.device, &self.queue, config(mode))?;
-        Ok(self.subject(Kind::Tracer(tracer), mode))
-    }
-
-    fn wait(&self) {
-        while self
-            .device
-            .poll(wgpu::PollType::wait_indefinitely())
-            .is_err()
-        {}
-    }
-}
-
-/// A frame through wgpu-profiler's calls, which the wrapper has too.
-macro_rules! profiled_frame {
-    ($gpu:expr, $profiler:expr, $labels:expr) => {{
-        let mut encoder = $gpu.device.create_command_encoder(&Default::default());
-        let mut root = $profiler.scope("frame", &mut encoder);
-        $labels.for_each(|label| drop(root.scoped_compute_pass(label)));
-        drop(root);
-        $profiler.resolve_queries(&mut encoder);
-        $gpu.queue.submit([encoder.finish()]);
-        $profiler.end_frame().unwrap();
-        $gpu.wait();
-    }};
+    pub timer: Timer,
+    pub mode: Mode,
+    pub work: Work,
+    /// The scopes in a frame, or its dispatches.
+    pub size: usize,
+    /// Tells two processes apart that do the same.
+    is_twin: bool,
 }
 
 impl Subject {
-    pub fn frame(&mut self, scopes: usize) {
-        let span = tracing::info_span!("frame");
-        if self.mode == Mode::Unsampled {
-            span.set_traceparent(UNSAMPLED).unwrap();
-        }
-        let _entered = span.enter();
-        let (gpu, labels) = (&self.gpu, LABELS.into_iter().cycle().take(scopes - 1));
-        self.scopes += scopes as u64;
-        match &mut self.kind {
-            Kind::Plain => {
-                let mut encoder = gpu.device.create_command_encoder(&Default::default());
-                for label in labels.map(Some) {
-                    encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
-                        label,
-                        timestamp_writes: None,
-                    });
-                }
-                gpu.queue.submit([encoder.finish()]);
-                gpu.wait();
-            }
-            Kind::Bare(profiler) => {
-                profiled_frame!(gpu, profiler, labels);
-                black_box(
-                    profiler
-                        .process_finished_frame(gpu.queue.get_timestamp_period())
-                        .unwrap(),
-                );
-            }
-            Kind::Wrapper(wrapper) => {
-                profiled_frame!(gpu, wrapper.profiler_mut(), labels);
-                wrapper.export_frame();
-            }
-            Kind::Tracer(tracer) => {
-                let mut encoder = tracer.encoder("frame");
-                labels.for_each(|label| drop(encoder.scoped_compute_pass(label)));
-                tracer.submit([encoder]);
-                gpu.wait();
-            }
+    fn new(timer: Timer, mode: Mode, work: Work) -> Self {
+        Self {
+            timer,
+            mode,
+            work,
+            size: SCOPES,
+            is_twin: false,
         }
     }
 
-    /// A subject that is cheap because it lost scopes does not count.
-    pub fn assert_nothing_went_missing(&self) {
-        let stats = match &self.kind {
-            Kind::Plain | Kind::Bare(_) => return,
-            Kind::Wrapper(wrapper) => wrapper.stats(),
-            Kind::Tracer(tracer) => tracer.stats(),
-        };
-        let timed = matches!(self.mode, Mode::Sampled | Mode::TraceAll);
-        assert_eq!(
-            stats.exported + stats.omitted,
-            if timed { self.scopes } else { 0 },
-            "{stats:?}"
-        );
+    fn tenfold(self) -> Self {
+        let size = 10 * self.size;
+        Self { size, ..self }
     }
+
+    pub fn frames_per_turn(self) -> usize {
+        SCOPES_PER_TURN.div_ceil(self.size)
+    }
+
+    /// How many scopes of a frame must reach the collector, as spans or in a span's count of those
+    /// that were omitted.
+    pub fn scopes_to_deliver(self) -> usize {
+        match (self.timer, self.mode, self.work) {
+            (Timer::Nothing | Timer::WgpuProfiler, _, _) => 0,
+            (_, Mode::Unsampled | Mode::CaptureOff, _) => 0,
+            // Each dispatch is a scope as well.
+            (Timer::Instance, _, Work::FullPasses) => 2 * self.size - 1,
+            (Timer::Command, _, Work::FullPasses) => self.size - 1,
+            _ => self.size,
+        }
+    }
+}
+
+/// The cost of `subject` over that of `base`.
+pub struct Row {
+    pub name: String,
+    pub subject: Subject,
+    pub base: Subject,
+    pub target: Option<f64>,
+}
+
+#[rustfmt::skip]
+pub fn rows() -> Vec<Row> {
+    use Mode::*;
+    use Work::*;
+
+    let mut rows = Vec::new();
+    let mut add = |who: &str, what: &str, subject, base, target| {
+        rows.push(Row { name: format!("{who}, {what}"), subject, base, target });
+    };
+    // The other side has the layer too, and samples its `frame` span alike. So both pay for the
+    // flush that ends a turn, and for the request that it sends, or neither does.
+    let unsampled = |work| Subject::new(Timer::Nothing, Unsampled, work);
+    let plain = |work| Subject::new(Timer::Nothing, Sampled, work);
+    let bare = |work| Subject::new(Timer::WgpuProfiler, Sampled, work);
+
+    for (who, timer, [sampled, untimed], exported) in [
+        ("GpuProfilerWrapper", Timer::Wrapper, [1.05, 1.03], Some(1.12)),
+        ("GpuTracer", Timer::Tracer, [1.05, 1.03], Some(1.12)),
+        ("traced_instance", Timer::Instance, [1.0, 1.05], None),
+    ] {
+        let (plain, bare) = (plain(EmptyPasses), bare(EmptyPasses));
+        let with = |mode| Subject::new(timer, mode, EmptyPasses);
+        add(who, "over wgpu-profiler", with(Sampled), bare, Some(sampled));
+        add(who, "exporting every scope, over wgpu-profiler", with(TraceAll), bare, exported);
+        add(who, "unsampled, over plain wgpu", with(Unsampled), unsampled(EmptyPasses), Some(untimed));
+        add(who, "capture off, over plain wgpu", with(CaptureOff), plain, Some(untimed));
+        add(who, "per scope, 10,000 a frame over 1,000", with(Sampled).tenfold(), with(Sampled), Some(1.2));
+    }
+
+    let who = "traced_instance, a dispatch a pass";
+    let with = |mode| Subject::new(Timer::Instance, mode, FullPasses);
+    add(who, "over wgpu-profiler", with(Sampled), bare(FullPasses), Some(1.0));
+    add(who, "unsampled, over plain wgpu", with(Unsampled), unsampled(FullPasses), Some(1.05));
+
+    if cfg!(all(target_os = "linux", target_env = "gnu")) {
+        for (what, mode, work) in [
+            ("dispatches in one pass", NoLayer, Dispatches),
+            ("the same in a program with the layer", Sampled, Dispatches),
+            ("dispatches that bind nothing", NoLayer, UnboundDispatches),
+            ("a dispatch a pass", NoLayer, FullPasses),
+        ] {
+            let with = |timer| Subject::new(timer, mode, work);
+            add("tenzr run", what, with(Timer::Command), with(Timer::Nothing), Some(1.3));
+        }
+    }
+
+    let (plain, bare) = (plain(EmptyPasses), bare(EmptyPasses));
+    add("wgpu-profiler", "over plain wgpu", bare, plain, None);
+    add("Noise", "plain wgpu over itself", Subject { is_twin: true, ..plain }, plain, None);
+    rows
 }

@@ -1,11 +1,17 @@
 //! What the test binaries share: a collector on loopback, and ways to read what it received.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+mod child;
 mod collector;
+mod observer;
 mod replies;
 mod spans;
 
+pub use child::{
+    assert_passes, clear_settings, isolated, isolated_with, rerun, rerun_under, this_test,
+};
 pub use collector::{Answer, Collector, Request};
+pub use observer::Observer;
 pub use spans::{Span, Spans, Val, attributes};
 use tenzr::{Builder, Guard, Protocol, TenzrLayer};
 use tracing::Dispatch;
