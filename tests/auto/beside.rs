@@ -35,7 +35,7 @@ fn a_gpu_tracers_work_appears_once_and_the_rest_is_still_timed(api: Backend) {
         names,
         [&kernels[..], &["gpu_sync: infer", "request"]].concat()
     );
-    assert_eq!(rig.watch.messages(), [""; 0]);
+    assert_eq!(rig.layer.messages(), [""; 0]);
 }
 
 fn a_wrappers_work_appears_once_and_the_rest_is_still_timed(api: Backend) {
@@ -59,7 +59,7 @@ fn a_wrappers_work_appears_once_and_the_rest_is_still_timed(api: Backend) {
         .tree()
         .replace("(churn post(blur))", "(post(blur) churn)");
     assert_eq!(tree, ["frame(post(blur) churn)"; 3].join(" "));
-    assert_eq!(rig.watch.messages(), [""; 0]);
+    assert_eq!(rig.layer.messages(), [""; 0]);
 }
 
 #[test]
@@ -75,11 +75,13 @@ fn under_tenzr_run_each_kernel_and_copy_appears_once() {
         ("TENZR_GPU_TRACE_ALL", "true"),
     ];
     let launcher = [env!("CARGO_BIN_EXE_tenzr"), "run", "--"];
-    let Some(stderr) = crate::process::rerun_under(&launcher, &variables) else {
+    let Some(stderr) = crate::support::rerun_under(&launcher, &variables) else {
         let subscriber = tracing_subscriber::registry().with(tenzr::TenzrLayer);
         tracing::subscriber::set_global_default(subscriber).unwrap();
         let instance = tenzr::wgpu_30::traced_instance(descriptor(Backend::Vulkan), all());
         let engine = Engine::new(&instance.unwrap(), wgpu::Features::empty());
+        // It takes along the uploads that wgpu makes for a new device.
+        engine.wait_for(engine.submit(|_| {}));
         let _request = info_span!("request").entered();
         engine.job();
         engine.submit(|encoder| engine.clear(encoder, "sky", &engine.texture()));
@@ -99,10 +101,10 @@ fn under_tenzr_run_each_kernel_and_copy_appears_once() {
         ["gpu_kernel: churn", "gpu_kernel: sky", copy],
         "{stderr}"
     );
-    // All that is left for the layer is an upload that wgpu makes for a new device.
-    let first = spans.one("gpu_kernel: churn").start_time_unix_nano;
+    // All that is left for the layer is those uploads.
+    let request = spans.one("request");
     for span in by("vulkan") {
-        let is_upload = span.name.starts_with("gpu_transfer") && span.start_time_unix_nano < first;
+        let is_upload = span.name.starts_with("gpu_transfer") && span.trace_id != request.trace_id;
         assert!(is_upload, "{}", spans.tree());
     }
 }

@@ -18,7 +18,7 @@ macro_rules! on_each_api {
 }
 
 mod beside;
-mod process;
+mod heap;
 #[cfg(target_os = "linux")]
 #[path = "../shifted_clock/mod.rs"]
 mod shifted_clock;

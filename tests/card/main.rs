@@ -12,6 +12,10 @@ mod program;
 mod shifted_clock;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../workload/mod.rs"]
+mod workload;
+
+use tenzr::wgpu_30::wgpu;
 
 macro_rules! measure {
     ($($module:ident: $tracing:ident),*) => {$(

@@ -44,7 +44,7 @@ pub fn measure(tracing: Tracing) {
 fn request_us(program: &Program, time: Duration) -> f64 {
     let (started, mut requests) = (Instant::now(), 0_u32);
     while started.elapsed() < time {
-        program.wait(Some(program.request(DISPATCHES, 1, |_, _| {})));
+        program.wait_for(Some(program.request(DISPATCHES, 1, |_, _| {})));
         requests += 1;
     }
     started.elapsed().as_secs_f64() * 1e6 / f64::from(requests)

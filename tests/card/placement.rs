@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use tenzr::wgpu_30::wgpu::{self, BufferUsages as Usage};
 
 use crate::device_clock::DeviceClock;
-use crate::program::{self, KERNEL, Program, Tracing};
+use crate::program::{self, Program, Tracing};
 use crate::shifted_clock::ShiftedClock;
 use crate::support::Val;
+use crate::workload::{CHURN, buffer};
 
 const KERNELS: u32 = 200;
 /// So that the queue is never idle.
@@ -32,7 +33,7 @@ pub fn check(tracing: Tracing, shifted: bool) {
         command.envs(shift.iter().flat_map(ShiftedClock::environment));
         command.env("TENZR_GPU_TRACE_ALL", "true");
     });
-    let mut kernels = spans.named(&format!("gpu_kernel: {KERNEL}"));
+    let mut kernels = spans.named(&format!("gpu_kernel: {CHURN}"));
     kernels.sort_by_key(|span| span.start_time_unix_nano);
     assert_eq!(kernels.len(), KERNELS as usize, "{}", spans.tree());
 
@@ -89,27 +90,23 @@ fn run_kernels(program: &Program) -> Truth {
             encoder.write_timestamp(&queries, 2 * kernel + side);
         }));
         if in_flight.len() == IN_FLIGHT {
-            program.wait(in_flight.pop_front());
+            program.wait_for(in_flight.pop_front());
         }
     }
-    program.wait(None);
+    program.wait();
     clock.read();
 
     let size = u64::from(2 * KERNELS) * 8;
-    let resolved = program::buffer(device, size, Usage::QUERY_RESOLVE | Usage::COPY_SRC);
-    let readback = program::buffer(device, size, Usage::MAP_READ | Usage::COPY_DST);
-    let mut encoder = device.create_command_encoder(&Default::default());
-    encoder.resolve_query_set(&queries, 0..2 * KERNELS, &resolved, 0);
-    encoder.copy_buffer_to_buffer(&resolved, 0, &readback, 0, None);
-    program.queue.submit([encoder.finish()]);
-    let (sender, mapped) = std::sync::mpsc::channel();
-    readback.map_async(wgpu::MapMode::Read, .., move |result| {
-        sender.send(result).unwrap()
+    let resolved = buffer(device, size, Usage::QUERY_RESOLVE | Usage::COPY_SRC);
+    let readback = buffer(device, size, Usage::MAP_READ | Usage::COPY_DST);
+    program.submit(|encoder| {
+        encoder.resolve_query_set(&queries, 0..2 * KERNELS, &resolved, 0);
+        encoder.copy_buffer_to_buffer(&resolved, 0, &readback, 0, None);
     });
-    program.wait(None);
-    mapped.recv().unwrap().unwrap();
-    let bytes = readback.get_mapped_range(..).unwrap();
-    let brackets = bytemuck::cast_slice::<_, [u64; 2]>(&bytes).iter();
+    let bytes = program.read(&readback);
+    let brackets = bytes
+        .chunks(16)
+        .map(bytemuck::pod_read_unaligned::<[u64; 2]>);
     Truth {
         device: format!("{}, {}", adapter.name, adapter.driver_info),
         brackets_ns: (brackets.map(|pair| pair.map(|ticks| clock.unix_ns(ticks)))).collect(),

@@ -1,5 +1,6 @@
 //! The program that is measured, which is the test's own executable run again.
 
+use std::ops::Deref;
 use std::process::Command;
 
 use serde::Serialize;
@@ -8,13 +9,11 @@ use tenzr::wgpu_30::{GpuTracer, GpuTracerConfig, traced_instance, wgpu};
 use tenzr::{Guard, TenzrLayer};
 use tracing_subscriber::prelude::*;
 
-use crate::support::{Collector, Spans};
+use crate::support::{self, Collector, Spans};
+use crate::workload::{self, CHURN, Workload};
 
 const TRACING: &str = "TENZR_TEST_TRACING";
 const ANSWER: &str = "TENZR_TEST_ANSWER";
-
-/// The entry point, the pipeline and the pass all have this name.
-pub const KERNEL: &str = "churn";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tracing {
@@ -33,33 +32,24 @@ impl Tracing {
     /// and the spans that it exported.
     pub fn run<T: DeserializeOwned>(self, configure: impl FnOnce(&mut Command)) -> (T, Spans) {
         let (collector, answer) = (Collector::start(), tempfile::NamedTempFile::new().unwrap());
-        let this = std::env::current_exe().unwrap();
-        let mut command = Command::new(&this);
-        if self == Self::Command {
-            let packed = std::env::var_os("TENZR_TEST_COMMAND");
-            command = Command::new(packed.unwrap_or(env!("CARGO_BIN_EXE_tenzr").into()));
-            command.args(["run", "--"]).arg(&this);
-        }
-        for (name, _) in std::env::vars_os() {
-            let name = name.to_string_lossy();
-            let is_setting = name.starts_with("TENZR_") && !name.starts_with("TENZR_TEST_");
-            if is_setting || name.starts_with("OTEL_") {
-                command.env_remove(&*name);
-            }
-        }
+        let mut command = match self {
+            Self::Command => support::this_test(&[&tenzr_command(), "run", "--"]),
+            _ => support::this_test(&[]),
+        };
         command
-            .arg(std::thread::current().name().unwrap())
-            .args(["--exact", "--nocapture", "--include-ignored"])
             .env(TRACING, format!("{self:?}"))
             .env(ANSWER, answer.path())
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url());
         configure(&mut command);
-        let output = command.output().unwrap();
-        let errors = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{}: {errors}", output.status);
+        support::assert_passes(&mut command);
         let answer = serde_json::from_slice(&std::fs::read(answer.path()).unwrap()).unwrap();
         (answer, collector.spans())
     }
+}
+
+/// The path of `tenzr`, which `scripts/gpu-check` may have brought from another machine.
+pub fn tenzr_command() -> String {
+    std::env::var("TENZR_TEST_COMMAND").unwrap_or(env!("CARGO_BIN_EXE_tenzr").into())
 }
 
 /// In the child, does the work with a kernel of so many `rounds`, and returns true.
@@ -78,13 +68,11 @@ pub fn serve<T: Serialize>(rounds: u32, work: impl FnOnce(&Program) -> T) -> boo
     true
 }
 
+/// It dereferences to its [`Workload`].
 pub struct Program {
     tracer: Option<GpuTracer>,
     pub adapter: wgpu::AdapterInfo,
-    pub device: wgpu::Device,
-    pub queue: wgpu::Queue,
-    pipeline: wgpu::ComputePipeline,
-    group: wgpu::BindGroup,
+    workload: Workload,
     guard: Option<Guard>,
 }
 
@@ -96,51 +84,20 @@ impl Program {
             tracing::subscriber::set_global_default(subscriber).unwrap();
             guard
         });
-        let adapter = adapter(tracing);
-        let request = wgpu::DeviceDescriptor {
-            required_features: wgpu::Features::TIMESTAMP_QUERY
-                | wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS,
-            ..Default::default()
-        };
-        let (device, queue) = pollster::block_on(adapter.request_device(&request)).unwrap();
-        let source = format!(
-            "@group(0) @binding(0) var<storage, read_write> out: u32;
-             @compute @workgroup_size(64)
-             fn {KERNEL}(@builtin(global_invocation_id) id: vec3<u32>) {{
-                 var x = id.x + 1u;
-                 for (var i = 0u; i < {rounds}u; i++) {{ x = (x ^ (x >> 7u)) * 1664525u + i; }}
-                 if x == 0u {{ out = id.x; }}
-             }}"
-        );
-        let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
-            label: None,
-            source: wgpu::ShaderSource::Wgsl(source.into()),
+        let descriptor = workload::descriptor(wgpu::Backend::Vulkan);
+        let adapter = workload::adapter(&match tracing {
+            Tracing::Instance => traced_instance(descriptor, GpuTracerConfig::default()).unwrap(),
+            _ => wgpu::Instance::new(descriptor),
         });
-        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(KERNEL),
-            layout: None,
-            module: &module,
-            entry_point: None,
-            compilation_options: Default::default(),
-            cache: None,
-        });
-        let output = buffer(&device, 4, wgpu::BufferUsages::STORAGE);
-        let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &pipeline.get_bind_group_layout(0),
-            entries: &[wgpu::BindGroupEntry {
-                binding: 0,
-                resource: output.as_entire_binding(),
-            }],
-        });
+        let features =
+            wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS;
+        let workload = Workload::new(&adapter, features, rounds);
+        let Workload { device, queue, .. } = &workload;
         Self {
             tracer: (tracing == Tracing::Tracer)
-                .then(|| GpuTracer::new(&device, &queue, GpuTracerConfig::default()).unwrap()),
+                .then(|| GpuTracer::new(device, queue, GpuTracerConfig::default()).unwrap()),
             adapter: adapter.get_info(),
-            device,
-            queue,
-            pipeline,
-            group,
+            workload,
             guard,
         }
     }
@@ -155,59 +112,28 @@ impl Program {
     ) -> wgpu::SubmissionIndex {
         let _request = tracing::info_span!("request").entered();
         let dispatch = |pass: &mut wgpu::ComputePass<'_>| {
-            pass.set_pipeline(&self.pipeline);
-            pass.set_bind_group(0, &self.group, &[]);
+            self.pipeline.bind(pass);
             (0..dispatches).for_each(|_| pass.dispatch_workgroups(workgroups, 1, 1));
         };
         if let Some(tracer) = &self.tracer {
             let mut encoder = tracer.encoder("job");
             stamp(&mut encoder, 0);
-            dispatch(&mut encoder.scoped_compute_pass(KERNEL));
+            dispatch(&mut encoder.scoped_compute_pass(CHURN));
             stamp(&mut encoder, 1);
             return tracer.submit([encoder]);
         }
-        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let mut encoder = self.encoder();
         stamp(&mut encoder, 0);
         dispatch(&mut encoder.begin_compute_pass(&Default::default()));
         stamp(&mut encoder, 1);
         self.queue.submit([encoder.finish()])
     }
+}
 
-    /// Waits for a submission, or for all of them.
-    pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) {
-        let wait = wgpu::PollType::Wait {
-            submission_index,
-            timeout: None,
-        };
-        self.device.poll(wait).unwrap();
+impl Deref for Program {
+    type Target = Workload;
+
+    fn deref(&self) -> &Workload {
+        &self.workload
     }
-}
-
-fn adapter(tracing: Tracing) -> wgpu::Adapter {
-    let descriptor = wgpu::InstanceDescriptor {
-        backends: wgpu::Backends::VULKAN,
-        flags: wgpu::InstanceFlags::empty(),
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    };
-    let instance = match tracing {
-        Tracing::Instance => traced_instance(descriptor, GpuTracerConfig::default()).unwrap(),
-        _ => wgpu::Instance::new(descriptor),
-    };
-    let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::VULKAN));
-    let is_software =
-        |adapter: &&wgpu::Adapter| adapter.get_info().device_type == wgpu::DeviceType::Cpu;
-    let adapter = match std::env::var_os("TENZR_TEST_HARDWARE") {
-        Some(_) => adapters.iter().find(|adapter| !is_software(adapter)),
-        None => adapters.iter().find(is_software).or(adapters.first()),
-    };
-    adapter.expect("no suitable Vulkan adapter").clone()
-}
-
-pub fn buffer(device: &wgpu::Device, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
-    device.create_buffer(&wgpu::BufferDescriptor {
-        label: None,
-        size,
-        usage,
-        mapped_at_creation: false,
-    })
 }

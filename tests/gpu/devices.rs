@@ -4,7 +4,8 @@ use tenzr::wgpu_30::wgpu::{Backend, Features};
 use tenzr::wgpu_30::{GpuProfilerWrapper, GpuTracer};
 use tracing::info_span;
 
-use crate::rig::{Rig, all, open, outcomes};
+use crate::kernel::open;
+use crate::rig::{Rig, all, outcomes};
 
 on_each_api!(
     without_timestamps_the_work_runs_and_one_message_names_the_feature,

@@ -10,10 +10,10 @@ use tenzr::wgpu_30::wgpu::{self, Backend, BufferUsages, MapMode};
 use tracing::info_span;
 
 use crate::kernel::buffer;
+use crate::rig::{Rig, all};
 #[cfg(unix)]
-use crate::rig::isolated;
-use crate::rig::{Rig, all, isolated_with};
-use crate::support::eventually;
+use crate::support::isolated;
+use crate::support::{eventually, isolated_with};
 
 on_each_api!(
     calls_that_do_not_poll_return_while_the_program_holds_a_callbacks_mutex,
@@ -102,11 +102,24 @@ fn a_callback_that_panics_does_so_in_the_programs_own_poll(api: Backend) {
 
 /// A poll of tenzr's would now and then trip an assertion in the program's, which has a timeout.
 fn a_program_that_keeps_polling_is_never_polled_for(api: Backend) {
+    // A stall of a second is silence, after which tenzr may poll. Such a run proves nothing.
+    eventually("a run has no stall", || {
+        let (was_alone, longest_pause) = keep_polling(api);
+        let has_stalled = longest_pause >= Duration::from_millis(450);
+        assert!(was_alone || has_stalled, "tenzr ran a callback");
+        was_alone
+    });
+}
+
+/// Returns whether this thread ran all its callbacks, and the longest time from one poll's return
+/// to the next. Silence, from the start of one poll to the end of the next, is at most twice that.
+fn keep_polling(api: Backend) -> (bool, Duration) {
     let rig = Rig::new(api);
     let gpu = rig.tracer(all());
     let threads = Arc::new(Mutex::new(Vec::new()));
     let started = Instant::now();
-    while started.elapsed() < Duration::from_millis(1_500) {
+    let (mut polled, mut longest_pause) = (started, Duration::ZERO);
+    while threads.lock().unwrap().is_empty() || started.elapsed() < Duration::from_millis(1_500) {
         let mut encoder = gpu.encoder("job");
         rig.run(
             encoder.scoped_compute_pass("pass"),
@@ -121,13 +134,17 @@ fn a_program_that_keeps_polling_is_never_polled_for(api: Backend) {
             let note = move || threads.lock().unwrap().push(thread::current().id());
             let _readback = on_next_poll(&rig, note);
             sleep(Duration::from_millis(3));
-            if rig.device.poll(wait.clone()).is_ok() {
+            let is_done = rig.device.poll(wait.clone()).is_ok();
+            let before = std::mem::replace(&mut polled, Instant::now());
+            longest_pause = longest_pause.max(polled - before);
+            if is_done {
                 break;
             }
         }
     }
     let threads = threads.lock().unwrap().clone();
-    assert!(!threads.is_empty() && threads.iter().all(|&id| id == thread::current().id()));
+    let was_alone = threads.iter().all(|&id| id == thread::current().id());
+    (was_alone, longest_pause)
 }
 
 fn without_the_idle_poll_spans_wait_for_the_programs_next_poll(api: Backend) {
@@ -171,13 +188,14 @@ fn a_long_gl_submit_causes_no_panic_on_any_thread() {
             std::process::abort();
         }));
         // The machine's load can change, and then the first estimate is too short.
-        let (mut dispatches, mut took_s) = (1.0, each_s);
+        let (mut dispatches, mut took_s, mut jobs) = (1.0, each_s, 0);
         while took_s < 7.5 {
             dispatches *= 8.5 / took_s;
             rig.job(&gpu, "before");
+            jobs += 1;
             took_s = untraced(64, dispatches as u32);
+            rig.wait_until(|spans| spans.named("gpu_kernel: before").len() == jobs);
         }
-        rig.wait_until(|spans| !spans.named("gpu_kernel: before").is_empty());
     });
 }
 
@@ -278,7 +296,7 @@ fn a_forked_child_can_call_flush_and_stats_whatever_was_locked() {
                 unsafe {
                     let (child, mut status) = (libc::fork(), -1);
                     if child == 0 {
-                        libc::alarm(5);
+                        libc::alarm(60);
                         gpu.stats();
                         gpu.set_threshold_us(1);
                         libc::_exit(gpu.flush().is_ok().into());

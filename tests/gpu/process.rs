@@ -7,8 +7,9 @@ use tracing::info_span;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::prelude::*;
 
-use crate::rig::{Rig, all, mark, open, outcomes, rerun};
-use crate::support::Collector;
+use crate::kernel::open;
+use crate::rig::{Rig, all, mark, outcomes};
+use crate::support::{Collector, rerun};
 
 on_each_api!(
     finished_work_is_delivered_at_process_exit,

@@ -1,16 +1,13 @@
 //! A device, a layer and a collector, for one test.
 
 use std::ops::Deref;
-use std::process::Command;
-use std::sync::{Arc, Mutex};
 
-use tenzr::wgpu_30::wgpu::{self, Backend, DeviceType, Features};
-use tenzr::wgpu_30::{GpuProfilerWrapper, GpuTracer, GpuTracerConfig, timing_features};
-use tenzr::{Builder, Guard};
-use tracing::dispatcher::{self, DefaultGuard, Dispatch};
+use tenzr::Builder;
+use tenzr::wgpu_30::wgpu::{Backend, DeviceType, Features};
+use tenzr::wgpu_30::{GpuProfilerWrapper, GpuTracer, GpuTracerConfig};
 
-use crate::kernel::Kernel;
-use crate::support::{self, Collector, Span, Spans, Val};
+use crate::kernel::{Kernel, open};
+use crate::support::{self, Observer, Span, Spans, Val};
 
 /// The defaults, whatever the environment says.
 pub fn defaults() -> GpuTracerConfig {
@@ -40,122 +37,10 @@ pub fn mark(name: &str) {
     tracing::info_span!("mark", otel.name = name);
 }
 
-const CHILD: &str = "TENZR_TEST_CHILD";
-
-/// Runs the calling test again in a child process, and returns its stderr. There it returns `None`.
-pub fn rerun(variables: &[(&str, &str)]) -> Option<String> {
-    if std::env::var_os(CHILD).is_some() {
-        return None;
-    }
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OTEL_")) {
-        command.env_remove(name);
-    }
-    command.args([
-        std::thread::current().name().unwrap(),
-        "--exact",
-        "--nocapture",
-    ]);
-    let output = command
-        .env(CHILD, "1")
-        .envs(variables.iter().copied())
-        .output()
-        .unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-    assert!(output.status.success(), "{}: {stderr}", output.status);
-    assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
-    Some(stderr)
-}
-
-/// Runs `test` in a child process.
-pub fn isolated(test: impl FnOnce()) {
-    isolated_with(&[], test);
-}
-
-pub fn isolated_with(variables: &[(&str, &str)], test: impl FnOnce()) {
-    match rerun(variables) {
-        Some(stderr) => eprint!("{stderr}"),
-        None => test(),
-    }
-}
-
-/// A device with those of its adapter's timestamp features that are in `features`.
-pub fn open(api: Backend, features: Features) -> Kernel {
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-        backends: api.into(),
-        flags: wgpu::InstanceFlags::empty(),
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    });
-    let is_software = |it: &&wgpu::Adapter| it.get_info().device_type == DeviceType::Cpu;
-    let adapters = pollster::block_on(instance.enumerate_adapters(api.into()));
-    let adapter = match std::env::var_os("TENZR_TEST_HARDWARE") {
-        Some(_) => adapters.iter().find(|it| !is_software(it)),
-        None => adapters.iter().find(is_software).or(adapters.first()),
-    };
-    let adapter =
-        adapter.unwrap_or_else(|| panic!("no {api} adapter; scripts/test installs Mesa's"));
-    let request = wgpu::DeviceDescriptor {
-        required_features: timing_features(adapter) & features,
-        ..Default::default()
-    };
-    let (device, queue) = pollster::block_on(adapter.request_device(&request)).unwrap();
-    Kernel::new(instance, device, queue)
-}
-
-/// A layer that is this thread's subscriber, and what it has sent and said.
-pub struct Layer {
-    _entered: DefaultGuard,
-    dispatch: Dispatch,
-    pub guard: Guard,
-    pub collector: Collector,
-    messages: Arc<Mutex<Vec<String>>>,
-}
-
-impl Layer {
-    pub fn new(configure: impl FnOnce(Builder) -> Builder) -> Self {
-        let (collector, messages) = (Collector::start(), Arc::<Mutex<Vec<_>>>::default());
-        let heard = Arc::clone(&messages);
-        let builder = collector
-            .builder()
-            .diagnostics(move |text| heard.lock().unwrap().push(text.into()));
-        let (dispatch, guard) = support::subscriber(configure(builder));
-        Self {
-            _entered: dispatcher::set_default(&dispatch),
-            dispatch,
-            guard,
-            collector,
-            messages,
-        }
-    }
-
-    pub fn on_threads<T: Send>(&self, count: usize, run: impl Fn(usize) -> T + Sync) -> Vec<T> {
-        let (dispatch, run) = (&self.dispatch, &run);
-        std::thread::scope(|scope| {
-            let spawn = |at| scope.spawn(move || dispatcher::with_default(dispatch, || run(at)));
-            let threads: Vec<_> = (0..count).map(spawn).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap())
-                .collect()
-        })
-    }
-
-    /// Everything so far. The layer's flush collects from the GPU too.
-    pub fn spans(&self) -> Spans {
-        self.guard.flush().unwrap();
-        self.collector.spans()
-    }
-
-    pub fn messages(&self) -> Vec<String> {
-        self.guard.flush().unwrap();
-        self.messages.lock().unwrap().clone()
-    }
-}
-
 /// A layer and a real device. It dereferences to the device's [`Kernel`].
 pub struct Rig {
     kernel: Kernel,
-    pub layer: Layer,
+    pub layer: Observer,
 }
 
 impl Rig {
@@ -170,7 +55,7 @@ impl Rig {
     ) -> Self {
         Self {
             kernel: open(api, features),
-            layer: Layer::new(configure),
+            layer: Observer::new(configure),
         }
     }
 

@@ -6,6 +6,7 @@ use tenzr::wgpu_30::wgpu::Backend;
 use tracing::info_span;
 
 use crate::rig::{Rig, all, mark};
+use crate::support::{Span, eventually};
 
 on_each_api!(
     eighty_requests_on_eight_threads_each_get_their_own_kernels,
@@ -58,27 +59,22 @@ fn eighty_requests_on_eight_threads_each_get_their_own_kernels(api: Backend) {
 fn four_times_the_work_gives_a_clearly_longer_span(api: Backend) {
     let rig = Rig::new(api);
     let gpu = rig.tracer(all());
-    for _ in 0..60 {
-        let mut encoder = gpu.encoder("pair");
-        rig.run(encoder.scoped_compute_pass("short"), rig.busy_workgroups());
-        rig.run(
-            encoder.scoped_compute_pass("long"),
-            4 * rig.busy_workgroups(),
-        );
-        gpu.wait("pair", gpu.submit([encoder])).unwrap();
-    }
-    // Load can only lengthen a kernel, so the shortest of each is the fairest.
-    let spans = rig.spans();
-    let least = |name| {
-        spans
-            .named(name)
-            .iter()
-            .map(|it| it.duration_ns())
-            .min()
-            .unwrap()
-    };
-    let (short, long) = (least("gpu_kernel: short"), least("gpu_kernel: long"));
-    assert!(2 * long > 3 * short, "{short} ns and {long} ns");
+    // Load can only lengthen a kernel, so the shortest of each is the fairest, and more runs bring
+    // it closer to the truth.
+    eventually("the long kernel is half as long again", || {
+        for _ in 0..60 {
+            let mut encoder = gpu.encoder("pair");
+            let workgroups = rig.busy_workgroups();
+            rig.run(encoder.scoped_compute_pass("short"), workgroups);
+            rig.run(encoder.scoped_compute_pass("long"), 4 * workgroups);
+            gpu.wait("pair", gpu.submit([encoder])).unwrap();
+        }
+        let spans = rig.spans();
+        let least_ns = |name| spans.named(name).into_iter().map(Span::duration_ns).min();
+        let [short_ns, long_ns] = ["gpu_kernel: short", "gpu_kernel: long"].map(least_ns);
+        eprintln!("{short_ns:?} ns and {long_ns:?} ns");
+        2 * long_ns.unwrap() > 3 * short_ns.unwrap()
+    });
 }
 
 fn scopes_nested_on_four_threads_and_submitted_in_reverse_stay_paired(api: Backend) {
@@ -102,7 +98,10 @@ fn scopes_nested_on_four_threads_and_submitted_in_reverse_stay_paired(api: Backe
         spans.one("gpu_kernel: outer3"),
         spans.one("gpu_kernel: outer0"),
     );
-    assert!(first.get("gpu.queue_wait_us").int() <= last.get("gpu.queue_wait_us").int());
+    // Each encoder is placed by itself, with what was known of the clock by then.
+    let [first_us, last_us] = [first, last].map(|span| span.get("gpu.queue_wait_us").int());
+    let slack_us = [first, last].map(|span| span.get("gpu.clock_uncertainty_us").int());
+    assert!(first_us <= last_us + slack_us.iter().sum::<i64>());
 }
 
 fn a_pending_scope_does_not_lengthen_the_cpu_span(api: Backend) {

@@ -45,9 +45,8 @@ fn a_round_trip_gives_direction_bytes_bandwidth_and_who_timed_it(api: Backend) {
             [direction, timing]
         );
         assert_eq!(span.get("gpu_transfer.bytes").int() as u64, BYTES);
-        let moved =
-            span.get("gpu_transfer.bytes_per_second").float() * span.duration_ns() as f64 / 1e9;
-        assert!((moved - BYTES as f64).abs() < 1.0);
+        let exact_rate = BYTES as f64 * 1e9 / span.duration_ns() as f64;
+        assert!((span.get("gpu_transfer.bytes_per_second").float() - exact_rate).abs() <= 1.0);
     }
     let sync = spans.child(request, "gpu_sync: job");
     assert_eq!(

@@ -3,6 +3,7 @@
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::sync::{Arc, Weak};
 
+use super::list::ScopeList;
 use super::queries::{BLOCK, Block, Pair};
 use super::readback::{Readback, Written};
 use super::timer::{Collector, Route};
@@ -15,9 +16,11 @@ const REFUSED: Loss = Loss::Other("wgpu refused their submission");
 
 #[derive(Debug)]
 pub(super) struct Batch {
-    pub scopes: Vec<Scope>,
+    pub scopes: ScopeList,
     /// For each pair of queries, the scope that it times.
     owners: Vec<Option<usize>>,
+    /// Each dispatch that was all of its pass and shares its queries, after the scope of that pass.
+    sole_dispatches: Vec<[usize; 2]>,
     blocks: Vec<Block>,
     handle: Handle,
     engine: Arc<Engine>,
@@ -31,8 +34,9 @@ impl Batch {
     pub fn new(collector: &Arc<Collector>, handle: Handle) -> Self {
         collector.enlist();
         Self {
-            scopes: Vec::new(),
+            scopes: ScopeList::default(),
             owners: Vec::new(),
+            sole_dispatches: Vec::new(),
             blocks: Vec::new(),
             handle,
             engine: Arc::clone(&collector.engine),
@@ -52,7 +56,7 @@ impl Batch {
     /// Takes two more queries, or counts a scope as lost.
     pub fn take_pair(&mut self) -> Option<Pair> {
         let offset = self.ticks() % BLOCK;
-        if offset == 0 {
+        if self.ticks() == self.blocks.len() * BLOCK {
             match self.collector.upgrade()?.take_block() {
                 Ok(block) => self.blocks.push(block),
                 Err(loss) => {
@@ -86,9 +90,24 @@ impl Batch {
         }
     }
 
+    /// Takes the last pair back unwritten, if it is that of a dispatch and the one before it is that
+    /// of `pass`. The dispatch then gets the times of its pass.
+    pub fn share_pair_of(&mut self, pass: usize) -> bool {
+        match self.owners[..] {
+            [.., Some(owner), Some(dispatch)] if owner == pass => {
+                self.owners.pop();
+                self.sole_dispatches.push([pass, dispatch]);
+                true
+            }
+            _ => false,
+        }
+    }
+
     pub fn remove_last_scope(&mut self) {
-        self.scopes.pop();
-        self.leave_untimed(self.scopes.len());
+        self.scopes.entries.pop();
+        let removed = self.scopes.entries.len();
+        (self.sole_dispatches).pop_if(|[_, dispatch]| *dispatch == removed);
+        self.leave_untimed(removed);
     }
 
     fn written(&self) -> Vec<Written> {
@@ -104,8 +123,9 @@ impl Batch {
         let collector = self.collector.upgrade().filter(|one| !one.is_inherited())?;
         if self.owners.is_empty() {
             // The engine counts them as untimed.
-            let scopes = std::mem::take(&mut self.scopes);
-            self.engine.export(&self.handle, &scopes, self.fate);
+            std::mem::take(&mut self.scopes).expand(&mut Vec::new(), |scopes| {
+                self.engine.export(&self.handle, scopes, self.fate);
+            });
             return None;
         }
         let readback = collector.take_readback(self.ticks());
@@ -122,8 +142,15 @@ impl Batch {
         })
     }
 
-    fn export(mut self, ticks: &[u64], window: Window, period_ns: f64) {
-        let mut scopes = std::mem::take(&mut self.scopes);
+    fn export(mut self, scratch: &mut Scratch, window: Window, period_ns: f64) {
+        std::mem::take(&mut self.scopes).expand(&mut scratch.scopes, |scopes| {
+            self.set_times(scopes, &scratch.ticks, window);
+            (self.engine).place(scopes, period_ns, &mut Storage::default());
+            self.engine.export(&self.handle, scopes, self.fate);
+        });
+    }
+
+    fn set_times(&mut self, scopes: &mut [Scope], ticks: &[u64], window: Window) {
         let (pairs, _) = ticks.as_chunks::<2>();
         let previous = (self.blocks.iter_mut()).flat_map(|block| block.previous.as_chunks_mut().0);
         for ((&[start, end], previous), owner) in pairs.iter().zip(previous).zip(&self.owners) {
@@ -136,18 +163,21 @@ impl Batch {
                 };
             }
         }
+        for &indices in &self.sole_dispatches {
+            if let Ok([pass, dispatch]) = scopes.get_disjoint_mut(indices) {
+                dispatch.timing = pass.timing;
+            }
+        }
         for root in scopes.iter_mut().filter(|scope| scope.enclosing.is_none()) {
             root.submitted_ns = Some(window.not_before_ns);
         }
-        (self.engine).place(&mut scopes, period_ns, &mut Storage::default());
-        self.engine.export(&self.handle, &scopes, self.fate);
     }
 }
 
 /// Every way in which scopes go missing ends here, so none goes uncounted.
 impl Drop for Batch {
     fn drop(&mut self) {
-        self.engine.count_lost(self.scopes.len() as u64, self.fate);
+        (self.engine).count_lost(self.scopes.entries.len() as u64, self.fate);
         if let Some(collector) = self.collector.upgrade().filter(|one| !one.is_inherited()) {
             collector.queries.put(self.blocks.drain(..));
         }
@@ -241,6 +271,13 @@ enum Source {
     Callback(Receiver<Option<Vec<u64>>>),
 }
 
+/// The memory that one round of collection leaves to the next.
+#[derive(Debug, Default)]
+pub(crate) struct Scratch {
+    ticks: Vec<u64>,
+    scopes: Vec<Scope>,
+}
+
 /// A batch that is on the device.
 #[derive(Debug)]
 pub(crate) struct Submitted {
@@ -252,7 +289,8 @@ pub(crate) struct Submitted {
 
 impl Submitted {
     /// Exports the batch or counts it as lost, and returns it if it has to wait longer.
-    pub(super) fn advance(mut self, collector: &Collector, ticks: &mut Vec<u64>) -> Option<Self> {
+    pub(super) fn advance(mut self, collector: &Collector, scratch: &mut Scratch) -> Option<Self> {
+        let ticks = &mut scratch.ticks;
         // Read first: a marker that is missing after the end of its submission will never come.
         let is_over = collector.is_over(self.index);
         let has_ticks = match (&self.source, &collector.route) {
@@ -289,7 +327,7 @@ impl Submitted {
                         .unwrap_or_else(now_ns),
                 };
                 collector.before_placing();
-                self.batch.export(ticks, window, collector.period_ns);
+                self.batch.export(scratch, window, collector.period_ns);
                 if let Source::Marker(readback) = self.source {
                     collector.readbacks.put(readback);
                 }

@@ -1,6 +1,6 @@
 //! The command encoder, which writes timestamps around passes and copies.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use super::pass::ComputePass;
 use super::queries::Pair;
@@ -10,13 +10,13 @@ use super::timer::Collector;
 use super::wgpu::custom::*;
 use super::wgpu::{self, BufferAddress, BufferUsages, Extent3d, wgt};
 use crate::gpu::{Direction, Work};
-use crate::sys::sync::{QuickLock, lock};
+use crate::sys::sync::{QuickGuard, QuickLock};
 
 #[derive(Debug)]
 pub(super) struct Encoder {
     real: DispatchCommandEncoder,
     /// Shared with the open compute pass, which may outlive the encoder.
-    recording: Arc<Mutex<Recording>>,
+    recording: Arc<QuickLock<Recording>>,
     /// The queries around the last command. The end is written before the next command, since an
     /// encoder is not told when a pass ends.
     unclosed: QuickLock<Option<Pair>>,
@@ -37,19 +37,19 @@ impl Encoder {
         }
         Self {
             real,
-            recording: Arc::new(Mutex::new(recording)),
+            recording: Arc::new(QuickLock::new(recording)),
             unclosed: QuickLock::default(),
             resolved: QuickLock::default(),
         }
     }
 
     /// To be called before anything that takes time on the device.
-    fn next_command(&self) -> MutexGuard<'_, Recording> {
+    fn next_command(&self) -> QuickGuard<'_, Recording> {
         let unclosed = self.unclosed.lock().take();
         if let Some(pair) = unclosed {
             self.real.write_timestamp(&pair.set.real, pair.end());
         }
-        lock(&self.recording)
+        self.recording.lock()
     }
 
     /// Times the next command from the encoder.
@@ -123,25 +123,23 @@ impl CommandEncoderInterface for Encoder {
         };
         let pair = recording.begin_pass(site, named(desc.label));
         drop(recording);
-        let real = match &pair {
+        let mut desc = desc.clone();
+        match &pair {
             Some(pair) if !has_timestamps => {
-                self.real.begin_compute_pass(&wgpu::ComputePassDescriptor {
-                    timestamp_writes: Some(wgpu::ComputePassTimestampWrites {
-                        query_set: &pair.set.public,
-                        beginning_of_pass_write_index: Some(pair.start),
-                        end_of_pass_write_index: Some(pair.end()),
-                    }),
-                    ..desc.clone()
-                })
+                desc.timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+                    query_set: &pair.set.public,
+                    beginning_of_pass_write_index: Some(pair.start),
+                    end_of_pass_write_index: Some(pair.end()),
+                });
             }
-            _ => {
-                self.surround(pair);
-                self.real.begin_compute_pass(desc)
-            }
-        };
+            Some(pair) => self.surround(Some(pair.clone())),
+            None => {}
+        }
+        let recording = Arc::clone(&self.recording);
+        // A pass is large. One call, straight into its place, spares it several copies.
         DispatchComputePass::custom(ComputePass::new(
-            real,
-            Arc::clone(&self.recording),
+            self.real.begin_compute_pass(&desc),
+            recording,
             is_muted,
         ))
     }

@@ -4,7 +4,7 @@
 //! `versioned!`, which keeps the code for that version.
 //!
 //! Work goes through the files in this order: `instance`, `device`, `encoder` and `pass` (which fill
-//! a `recording`), `queue`, and then `batch`, which gives it to the GPU engine. `timer` is what
+//! a `recording` and its `list`), `queue`, and then `batch`, which gives it to the GPU engine. `timer` is what
 //! they share, and `queries` and `readback` hold the timestamps on the way. Buffers, textures and
 //! render passes are wgpu's own.
 
@@ -24,6 +24,7 @@ mod encoder;
 mod facts;
 mod instance;
 mod late;
+mod list;
 mod pass;
 mod queries;
 mod queue;

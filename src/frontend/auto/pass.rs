@@ -1,60 +1,101 @@
 //! The compute pass, which writes timestamps around each dispatch.
+//!
+//! Many passes hold one dispatch, which the pass's own timestamps already time. So the first
+//! dispatch is held back until the next call shows whether it is the only one. wgpu only lists a
+//! pass's commands until it ends, so the program cannot tell.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::device::Pipeline;
+use super::queries::Pair;
 use super::recording::Recording;
 use super::wgpu::custom::*;
 use super::wgpu::{self, wgt};
 use crate::gpu::Dispatches;
-use crate::sys::sync::lock;
+use crate::sys::sync::QuickLock;
 
 #[derive(Debug)]
 pub(super) struct ComputePass {
+    /// Every command goes through [`real`](Self::real), which keeps them in order.
     real: DispatchComputePass,
-    recording: Arc<Mutex<Recording>>,
+    recording: Arc<QuickLock<Recording>>,
+    /// The first dispatch, with its queries.
+    held: Option<([u32; 3], Pair)>,
+    has_dispatched: bool,
     pipeline: Option<Arc<str>>,
     /// The recording was muted for the length of this pass.
     is_muted: bool,
 }
 
 impl ComputePass {
+    #[inline(always)]
     pub fn new(
         real: DispatchComputePass,
-        recording: Arc<Mutex<Recording>>,
+        recording: Arc<QuickLock<Recording>>,
         is_muted: bool,
     ) -> Self {
         Self {
             real,
             recording,
+            held: None,
+            has_dispatched: false,
             pipeline: None,
             is_muted,
         }
     }
 
-    /// `workgroups` is `None` for a dispatch that takes its size from a buffer.
-    fn time(&mut self, workgroups: Option<u64>, dispatch: impl FnOnce(&mut DispatchComputePass)) {
+    /// The real pass, once it has the dispatch that was held back.
+    #[inline]
+    fn real(&mut self) -> &mut DispatchComputePass {
+        if let Some(([x, y, z], pair)) = self.held.take() {
+            time(&mut self.real, Some(pair), |pass| {
+                pass.dispatch_workgroups(x, y, z)
+            });
+        }
+        &mut self.real
+    }
+
+    /// Lists a dispatch. `workgroups` is `None` for one that takes its size from a buffer.
+    fn list(&mut self, workgroups: Option<u64>) -> Option<Pair> {
         let dispatches = Dispatches {
             count: 1,
             workgroups: workgroups.unwrap_or(0),
             indirect: workgroups.is_none(),
         };
-        let pair = lock(&self.recording).dispatch(self.pipeline.as_ref(), dispatches);
-        let Some(pair) = pair else {
-            return dispatch(&mut self.real);
-        };
-        self.real.write_timestamp(&pair.set.real, pair.start);
-        dispatch(&mut self.real);
-        self.real.write_timestamp(&pair.set.real, pair.end());
+        self.has_dispatched = true;
+        self.recording
+            .lock()
+            .dispatch(self.pipeline.as_ref(), dispatches)
     }
+}
+
+fn time(
+    pass: &mut DispatchComputePass,
+    pair: Option<Pair>,
+    dispatch: impl FnOnce(&mut DispatchComputePass),
+) {
+    let Some(pair) = pair else {
+        return dispatch(pass);
+    };
+    pass.write_timestamp(&pair.set.real, pair.start);
+    dispatch(pass);
+    pass.write_timestamp(&pair.set.real, pair.end());
 }
 
 impl Drop for ComputePass {
     fn drop(&mut self) {
-        let mut recording = lock(&self.recording);
+        let mut recording = self.recording.lock();
+        let is_shared = self.held.is_some() && recording.share_pass_times();
         recording.end_pass();
         if self.is_muted {
             recording.unmute();
+        }
+        drop(recording);
+        if let Some(([x, y, z], pair)) = self.held.take() {
+            let pair = (!is_shared).then_some(pair);
+            time(&mut self.real, pair, |pass| {
+                pass.dispatch_workgroups(x, y, z)
+            });
         }
     }
 }
@@ -63,12 +104,17 @@ impl ComputePassInterface for ComputePass {
     fn set_pipeline(&mut self, pipeline: &DispatchComputePipeline) {
         let wrapped = pipeline.as_custom::<Pipeline>();
         self.pipeline = wrapped.map(|wrapped| Arc::clone(&wrapped.name));
-        (self.real).set_pipeline(wrapped.map_or(pipeline, |wrapped| &wrapped.real));
+        self.real()
+            .set_pipeline(wrapped.map_or(pipeline, |wrapped| &wrapped.real));
     }
 
     fn dispatch_workgroups(&mut self, x: u32, y: u32, z: u32) {
         let workgroups = (u64::from(x) * u64::from(y)).saturating_mul(z.into());
-        self.time(Some(workgroups), |pass| pass.dispatch_workgroups(x, y, z));
+        let is_first = !self.has_dispatched;
+        match self.list(Some(workgroups)) {
+            Some(pair) if is_first => self.held = Some(([x, y, z], pair)),
+            pair => time(self.real(), pair, |pass| pass.dispatch_workgroups(x, y, z)),
+        }
     }
 
     fn dispatch_workgroups_indirect(
@@ -76,44 +122,45 @@ impl ComputePassInterface for ComputePass {
         buffer: &DispatchBuffer,
         offset: wgpu::BufferAddress,
     ) {
-        self.time(None, |pass| {
+        let pair = self.list(None);
+        time(self.real(), pair, |pass| {
             pass.dispatch_workgroups_indirect(buffer, offset)
         });
     }
 
     fn push_debug_group(&mut self, label: &str) {
-        lock(&self.recording).push_group(label);
-        self.real.push_debug_group(label);
+        self.recording.lock().push_group(label);
+        self.real().push_debug_group(label);
     }
 
     fn pop_debug_group(&mut self) {
-        lock(&self.recording).pop_group();
-        self.real.pop_debug_group();
+        self.recording.lock().pop_group();
+        self.real().pop_debug_group();
     }
 
     fn write_timestamp(&mut self, set: &DispatchQuerySet, query: u32) {
-        lock(&self.recording).saw_timestamp(query);
-        self.real.write_timestamp(set, query);
+        self.recording.lock().saw_timestamp(query);
+        self.real().write_timestamp(set, query);
     }
 
     fn set_bind_group(&mut self, index: u32, group: Option<&DispatchBindGroup>, offsets: &[u32]) {
-        self.real.set_bind_group(index, group, offsets);
+        self.real().set_bind_group(index, group, offsets);
     }
 
     fn set_immediates(&mut self, offset: u32, data: &[u8]) {
-        self.real.set_immediates(offset, data);
+        self.real().set_immediates(offset, data);
     }
 
     fn insert_debug_marker(&mut self, label: &str) {
-        self.real.insert_debug_marker(label);
+        self.real().insert_debug_marker(label);
     }
 
     fn begin_pipeline_statistics_query(&mut self, set: &DispatchQuerySet, query: u32) {
-        self.real.begin_pipeline_statistics_query(set, query);
+        self.real().begin_pipeline_statistics_query(set, query);
     }
 
     fn end_pipeline_statistics_query(&mut self) {
-        self.real.end_pipeline_statistics_query();
+        self.real().end_pipeline_statistics_query();
     }
 
     fn transition_resources<'a>(
@@ -121,6 +168,6 @@ impl ComputePassInterface for ComputePass {
         buffers: &mut dyn Iterator<Item = wgt::BufferTransition<&'a DispatchBuffer>>,
         textures: &mut dyn Iterator<Item = wgt::TextureTransition<&'a DispatchTextureView>>,
     ) {
-        self.real.transition_resources(buffers, textures);
+        self.real().transition_resources(buffers, textures);
     }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::batch::Batch;
+use super::list::ScopeList;
 use super::queries::Pair;
 use super::timer::Collector;
 use super::wgpu::Features;
 use crate::frontend::engine::chosen_context;
-use crate::gpu::{Dispatches, Scope, ScopeKind, Work};
+use crate::gpu::{Dispatches, ScopeKind, Work};
 use crate::pipeline::Handle;
 use crate::record::{SpanContext, SpanId};
-use crate::sys::thread;
 
 /// Where a scope's timestamps are written, which decides the feature that it needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +52,8 @@ struct OpenPass {
     /// How many groups are outside it.
     depth: usize,
     is_labelled: bool,
+    /// Its timestamps are the pass's own, with nothing of the encoder's between them.
+    is_timed_at_boundary: bool,
     /// The name of its pipeline, while all its dispatches have had the same one.
     only_pipeline: Option<Arc<str>>,
     dispatches: Dispatches,
@@ -66,6 +68,8 @@ pub(super) struct Recording {
     pass: Option<OpenPass>,
     /// The trace, or the decision against one, for work that is recorded in no span.
     own_trace: Option<Option<SpanContext>>,
+    /// The last work was not sampled, and the engine knows that there has been such work.
+    was_unsampled: bool,
     /// Nothing is timed while this is above zero: the program is timing it by hand.
     muted: u32,
 }
@@ -78,6 +82,7 @@ impl Recording {
             groups: Vec::new(),
             pass: None,
             own_trace: None,
+            was_unsampled: false,
             muted: 0,
         }
     }
@@ -128,6 +133,7 @@ impl Recording {
             scope,
             depth: self.groups.len(),
             is_labelled: label.is_some(),
+            is_timed_at_boundary: site == Site::PassBoundary,
             only_pipeline: None,
             dispatches: Dispatches::default(),
         });
@@ -156,13 +162,21 @@ impl Recording {
         })
     }
 
+    /// For a pass that ends with its one dispatch. True if that takes the times of the pass, so
+    /// that its own queries must stay unwritten.
+    pub fn share_pass_times(&mut self) -> bool {
+        let pass = self.pass.as_ref().filter(|pass| pass.is_timed_at_boundary);
+        (pass.and_then(|pass| pass.scope).zip(self.batch.as_mut()))
+            .is_some_and(|(pass, batch)| batch.share_pair_of(pass.index))
+    }
+
     pub fn end_pass(&mut self) {
         let Some(pass) = self.pass.take() else { return };
         self.groups.truncate(pass.depth);
         let (Some(Listed { index, .. }), Some(batch)) = (pass.scope, &mut self.batch) else {
             return;
         };
-        let Some((scope, inside)) = batch.scopes[index..].split_first_mut() else {
+        let Some((scope, inside)) = batch.scopes.entries[index..].split_first_mut() else {
             return;
         };
         scope.work.dispatches = pass.dispatches;
@@ -173,13 +187,13 @@ impl Recording {
             }
             return;
         };
+        let is_childless = inside.is_empty();
         // A pass that says no more than its one dispatch does is one span, not two.
-        let is_just_its_dispatch = matches!(inside, [only] if only.context.is_none())
+        let is_just_its_dispatch = matches!(inside, [only] if !only.has_context())
             && pass.dispatches.count == 1
-            && (!pass.is_labelled || scope.label == *pipeline);
-        if is_just_its_dispatch || (inside.is_empty() && !pass.is_labelled) {
-            scope.label.clear();
-            scope.label.push_str(&pipeline);
+            && (!pass.is_labelled || *batch.scopes.label(index) == *pipeline);
+        if !pass.is_labelled && (is_just_its_dispatch || is_childless) {
+            batch.scopes.rename(index, &pipeline);
         }
         if is_just_its_dispatch {
             batch.remove_last_scope();
@@ -190,6 +204,7 @@ impl Recording {
     pub fn finish(&mut self) -> Option<Batch> {
         self.muted = u32::MAX;
         self.groups.clear();
+        self.own_trace = None;
         let batch = self.batch.take();
         // With a pass still open, wgpu refuses the whole command buffer.
         batch.filter(|_| self.pass.take().is_none())
@@ -229,22 +244,15 @@ impl Recording {
 
         let span_id = (context.as_ref().map(|context| context.span_id))
             .or(outer.map(|outer| outer.span_id))?;
-        let list = |scopes: &mut Vec<Scope>, label: &str, outer: Option<Listed>, work| {
+        let list = |scopes: &mut ScopeList, label: &str, outer: Option<Listed>, work| {
             let is_under_outer = outer.is_some_and(|outer| outer.span_id == span_id);
-            scopes.push(Scope {
-                label: label.into(),
-                enclosing: outer.map(|outer| outer.index),
-                context: context.clone().filter(|_| !is_under_outer),
-                thread_id: thread::id(),
-                work,
-                ..Scope::default()
-            });
-            let index = scopes.len() - 1;
+            let context = context.as_ref().filter(|_| !is_under_outer);
+            let index = scopes.push(label, outer.map(|outer| outer.index), context, work);
             Listed { index, span_id }
         };
         for group in self.groups.iter_mut().skip(depth) {
             let fits = |scope: &Listed| {
-                let enclosing = batch.scopes[scope.index].enclosing;
+                let enclosing = batch.scopes.entries[scope.index].enclosing();
                 scope.span_id == span_id && enclosing == outer.map(|outer| outer.index)
             };
             outer = group.scope.filter(fits).or_else(|| {
@@ -266,8 +274,16 @@ impl Recording {
 
     /// What work that is recorded now hangs under. `None` means that it is not to be timed, and
     /// `Some(None)` that it stays under its pass.
+    #[inline(always)]
     fn context(&mut self, handle: &Handle, in_timed_pass: bool) -> Option<Option<SpanContext>> {
+        let is_unsampled = |parent: &SpanContext| parent.is_span() && !parent.is_sampled();
+        if self.was_unsampled
+            && (handle.spans().current_parent().as_ref()).is_some_and(is_unsampled)
+        {
+            return None;
+        }
         let sampled = self.collector.engine.sampled_parent(handle);
+        self.was_unsampled = sampled.is_none();
         let is_in_span = match &sampled {
             Some(context) => context.is_span(),
             None => (handle.spans().current_parent()).is_some_and(|parent| parent.is_span()),

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use super::batch::{Delivery, Submitted};
+use super::batch::{Delivery, Scratch, Submitted};
 use super::completions::Completions;
 use super::facts::Facts;
 use super::queries::{Block, QueryPool};
@@ -338,21 +338,21 @@ impl Collector {
 
 impl Backend for Timer {
     type Pending = Submitted;
-    type State = Vec<u64>;
+    type State = Scratch;
 
     const POLLS: bool = true;
 
     fn collect(
         collector: &Collector,
         pending: &mut VecDeque<Submitted>,
-        ticks: &mut Vec<u64>,
+        scratch: &mut Scratch,
         round: &mut Round,
     ) {
         pending.make_contiguous().sort_by_key(|work| work.index);
         for _ in 0..pending.len() {
             let waiting = pending
                 .pop_front()
-                .and_then(|work| work.advance(collector, ticks));
+                .and_then(|work| work.advance(collector, scratch));
             if let Some(work) = waiting {
                 round.still_waiting(work.submitted_ns);
                 pending.push_back(work);

@@ -10,8 +10,7 @@ use tracing_subscriber::prelude::*;
 use super::rig::{Engine, Rig, adapter, all, buffer, descriptor, pass};
 use super::wgpu::{self, Backend, BufferUsages as Usage, Features};
 use super::{GpuTracerConfig, traced_instance};
-use crate::process::rerun;
-use crate::support::{Collector, eventually};
+use crate::support::{Collector, eventually, rerun};
 
 on_each_api!(
     with_no_layer_the_engine_just_runs,
@@ -46,10 +45,10 @@ fn with_no_layer_the_engine_just_runs(api: Backend) {
 
 fn the_device_shows_only_the_features_that_the_engine_asked_for(api: Backend) {
     for asked in [Features::empty(), Features::TIMESTAMP_QUERY] {
-        let plain = Engine::new(&wgpu::Instance::new(descriptor(api)), asked).device;
-        let traced = Engine::new(&traced_instance(descriptor(api), all()).unwrap(), asked).device;
-        assert_eq!(traced.features(), plain.features());
-        assert_eq!(traced.limits(), plain.limits());
+        let plain = Engine::new(&wgpu::Instance::new(descriptor(api)), asked);
+        let traced = Engine::new(&traced_instance(descriptor(api), all()).unwrap(), asked);
+        assert_eq!(traced.device.features(), plain.device.features());
+        assert_eq!(traced.device.limits(), plain.device.limits());
     }
 }
 
@@ -67,7 +66,7 @@ fn a_request_that_wgpu_refuses_gets_the_same_error(api: Backend) {
 fn the_last_spans_of_an_idle_program_arrive(api: Backend) {
     let rig = Rig::new(api);
     info_span!("request").in_scope(|| rig.job());
-    let arrived = || rig.watch.collector.spans().tree() == "request(gpu_kernel: churn)";
+    let arrived = || rig.layer.collector.spans().tree() == "request(gpu_kernel: churn)";
     eventually("the kernel arrives", arrived);
 }
 
@@ -92,9 +91,9 @@ fn on_vulkan_tenzr_never_runs_a_callback_of_the_programs() {
     info_span!("request").in_scope(|| rig.job());
     let called = callback_due(&rig);
     eventually("the kernel arrives", || {
-        rig.watch.collector.spans().len() == 2
+        rig.layer.collector.spans().len() == 2
     });
-    rig.watch.guard.flush().unwrap();
+    rig.layer.guard.flush().unwrap();
     assert!(!called.load(SeqCst));
     rig.wait();
     assert!(called.load(SeqCst));
@@ -113,29 +112,29 @@ fn with_the_idle_poll_off_spans_on_gl_wait_for_the_programs_poll() {
     assert!(!called.load(SeqCst));
     rig.wait();
     eventually("the kernel arrives", || {
-        rig.watch.collector.spans().len() == 1
+        rig.layer.collector.spans().len() == 1
     });
 }
 
 fn dropping_the_device_delivers_work_in_flight(api: Backend) {
-    let Rig { engine, watch } = Rig::new(api);
+    let Rig { engine, layer } = Rig::new(api);
     info_span!("request").in_scope(|| (0..3).for_each(|_| _ = engine.job()));
     drop(engine);
-    assert_eq!(watch.spans().named("gpu_kernel: churn").len(), 3);
-    assert_eq!(watch.messages(), [""; 0]);
+    assert_eq!(layer.spans().named("gpu_kernel: churn").len(), 3);
+    assert_eq!(layer.messages(), [""; 0]);
 }
 
 fn work_that_is_never_submitted_is_counted_as_lost(api: Backend) {
-    let Rig { engine, watch } = Rig::new(api);
+    let Rig { engine, layer } = Rig::new(api);
     engine.churn(&mut pass(&mut engine.encoder(), ""));
     let mut finished = engine.encoder();
     engine.churn(&mut pass(&mut finished, ""));
     drop(finished.finish());
     engine.job();
     drop(engine);
-    assert_eq!(watch.spans().tree(), "gpu_kernel: churn");
-    watch.assert_says("never submitted");
-    watch.assert_says("2 GPU scopes lost in all");
+    assert_eq!(layer.spans().tree(), "gpu_kernel: churn");
+    layer.assert_says("never submitted");
+    layer.assert_says("2 GPU scopes lost in all");
 }
 
 fn a_refused_submission_leaves_no_span_and_spoils_no_other(api: Backend) {
@@ -157,7 +156,7 @@ fn a_refused_submission_leaves_no_span_and_spoils_no_other(api: Backend) {
     let errors = mistake(&rig);
     rig.job();
     assert_eq!(rig.tree(), "churn churn churn churn");
-    rig.watch
+    rig.layer
         .assert_says("GPU scopes lost because wgpu refused their submission");
     let plain = Engine::new(&wgpu::Instance::new(descriptor(api)), Features::empty());
     assert_eq!((errors.len(), errors), (1, mistake(&plain)));
@@ -181,15 +180,15 @@ fn a_destroyed_device_raises_no_error_of_tenzrs(api: Backend) {
         &wgpu::Instance::new(descriptor(api)),
         Features::empty(),
     ));
-    let Rig { engine, watch } = Rig::new(api);
+    let Rig { engine, layer } = Rig::new(api);
     assert_eq!(life(engine), plain);
-    assert!(!watch.spans().tree().contains("begun"));
-    watch.assert_says("the device was lost");
+    assert!(!layer.spans().tree().contains("begun"));
+    layer.assert_says("the device was lost");
 }
 
 fn work_beyond_the_query_sets_runs_untimed_and_is_counted(api: Backend) {
     let config = all().max_query_sets(1);
-    let Rig { engine, watch } = Rig::with(descriptor(api), config, Features::empty());
+    let Rig { engine, layer } = Rig::with(descriptor(api), config, Features::empty());
     let encode = |_| {
         let mut encoder = engine.encoder();
         drop(pass(&mut encoder, "held"));
@@ -198,13 +197,13 @@ fn work_beyond_the_query_sets_runs_untimed_and_is_counted(api: Backend) {
     // One set serves sixteen encoders at once.
     engine.queue.submit((0..20).map(encode));
     engine.wait();
-    assert_eq!(watch.spans().len(), 16);
+    assert_eq!(layer.spans().len(), 16);
     engine.job();
     engine.assert_result();
     drop(engine);
-    assert_eq!(watch.spans().len(), 18);
-    watch.assert_says("max_query_sets");
-    watch.assert_says("4 GPU scopes lost in all");
+    assert_eq!(layer.spans().len(), 18);
+    layer.assert_says("max_query_sets");
+    layer.assert_says("4 GPU scopes lost in all");
 }
 
 fn finished_work_is_delivered_at_process_exit(api: Backend) {
@@ -255,7 +254,7 @@ fn a_forked_child_can_flush_and_drop_nothing_of_its_parents() {
         if child == 0 {
             // SAFETY: the alarm only ends a child that hangs.
             unsafe { libc::alarm(60) };
-            let _ = rig.watch.guard.flush();
+            let _ = rig.layer.guard.flush();
             // SAFETY: it does not return.
             unsafe { libc::_exit(0) };
         }

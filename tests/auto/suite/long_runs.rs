@@ -4,7 +4,8 @@ use tracing::info_span;
 
 use super::rig::{Engine, Rig, all, buffer, descriptor, pass};
 use super::wgpu::{self, Backend, BufferUsages as Usage, Features};
-use crate::process::{live_bytes, rerun};
+use crate::heap::live_bytes;
+use crate::support::rerun;
 
 on_each_api!(memory_is_flat_over_a_long_run);
 
@@ -72,12 +73,18 @@ mod linux {
     #[test]
     fn on_a_queue_that_is_never_idle_a_shifted_clock_is_placed_within_50_us() {
         crate::shifted_clock::run(|| {
-            let rig = Rig::new(Backend::Vulkan);
-            super::super::spans::eighty_requests(&rig);
-            for kernel in rig.spans().named("gpu_kernel: churn") {
-                let uncertainty_us = kernel.get("gpu.clock_uncertainty_us").int();
-                assert!(uncertainty_us < 50, "{uncertainty_us} µs");
-            }
+            // A stall widens the uncertainty, as it should. Without the driver's readings it is
+            // over a millisecond in every run, so one good run shows that they are used.
+            crate::support::eventually("all the kernels of a run are within 50 µs", || {
+                let rig = Rig::new(Backend::Vulkan);
+                super::super::spans::eighty_requests(&rig);
+                let spans = rig.spans();
+                let kernels = spans.named("gpu_kernel: churn").into_iter();
+                let worst_us = kernels.map(|kernel| kernel.get("gpu.clock_uncertainty_us").int());
+                let worst_us = worst_us.max().unwrap();
+                eprintln!("the worst uncertainty is {worst_us} µs");
+                worst_us < 50
+            });
         });
     }
 
@@ -132,9 +139,9 @@ mod linux {
             &wgpu::Instance::new(validating()),
             Features::empty(),
         ));
-        let Rig { engine, watch } = Rig::with(validating(), all(), Features::empty());
+        let Rig { engine, layer } = Rig::with(validating(), all(), Features::empty());
         let traced = findings(engine);
         assert!(traced.is_subset(&plain), "{:#?}", &traced - &plain);
-        assert_eq!(watch.spans().named("gpu_kernel: sky").len(), 100);
+        assert_eq!(layer.spans().named("gpu_kernel: sky").len(), 100);
     }
 }

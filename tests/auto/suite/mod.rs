@@ -6,5 +6,7 @@ pub mod rig;
 mod spans;
 #[cfg(target_os = "linux")]
 mod window;
+#[path = "../../workload/mod.rs"]
+mod workload;
 
 pub use super::version::{GpuTracerConfig, traced_instance, wgpu};

@@ -1,20 +1,22 @@
 //! What a trace shows of an engine's work.
 
-use tenzr::Sampler;
+use tenzr::{Sampler, SpanExt};
 use tracing::info_span;
 
-use super::rig::{Engine, Rig, Watch, all, buffer, descriptor, pass};
+use super::rig::{Engine, Rig, all, buffer, descriptor, pass};
 use super::traced_instance;
 use super::wgpu::{self, Backend, BufferUsages as Usage, Features};
-use crate::support::Val;
+use crate::support::{Observer, Val};
 
 on_each_api!(
     eighty_requests_on_eight_threads_each_hold_their_kernel,
     debug_groups_nest_passes_and_dispatches,
     an_unlabelled_pass_takes_the_name_of_its_pipeline,
+    a_first_dispatch_runs_in_its_place_whatever_follows_it,
     copies_have_their_direction_and_bytes,
     a_render_pass_is_timed_and_draws_the_same,
     each_pass_is_under_the_span_that_recorded_it,
+    sampled_and_unsampled_work_can_share_an_encoder,
     work_in_no_span_shares_a_trace_with_its_encoder,
     a_pass_keeps_the_timestamps_of_its_engine_and_is_timed_as_well,
     hundreds_of_passes_in_one_encoder_all_arrive_in_order,
@@ -23,7 +25,7 @@ on_each_api!(
 
 pub fn eighty_requests(rig: &Rig) {
     let engine = &rig.engine;
-    rig.watch.on_threads(8, |_| {
+    rig.layer.on_threads(8, |_| {
         for _ in 0..10 {
             info_span!("request").in_scope(|| engine.wait_for(engine.job()));
         }
@@ -40,7 +42,7 @@ pub fn eighty_requests(rig: &Rig) {
         assert!(kernel.end_time_unix_nano <= request.end_time_unix_nano);
         assert_eq!(kernel.get("gpu.timing"), "device");
     }
-    assert_eq!(rig.watch.messages(), [""; 0]);
+    assert_eq!(rig.layer.messages(), [""; 0]);
 }
 
 fn eighty_requests_on_eight_threads_each_hold_their_kernel(api: Backend) {
@@ -119,6 +121,32 @@ fn an_unlabelled_pass_takes_the_name_of_its_pipeline(api: Backend) {
     assert_eq!(rig.tree(), format!("churn churn.wgsl compute pass{inside}"));
 }
 
+fn a_first_dispatch_runs_in_its_place_whatever_follows_it(api: Backend) {
+    let rig = Rig::new(api);
+    let other = rig.kernel_on(&buffer(&rig.device, 256, Usage::STORAGE), Some("other"));
+    rig.submit(|encoder| {
+        // Were it to run after the next pipeline is bound, the output would stay unwritten.
+        let mut rebound = pass(encoder, "rebound");
+        rig.churn(&mut rebound);
+        other.bind(&mut rebound);
+        drop(rebound);
+        // They put a sole dispatch at every place in a block of queries.
+        (0..70).for_each(|_| other.dispatch(&mut pass(encoder, "alone"), 1));
+    });
+    let spans = rig.spans();
+    for pass in spans.named("gpu_kernel: alone") {
+        let inside: Vec<_> = spans.iter().filter(|span| span.is_child_of(pass)).collect();
+        assert_eq!(inside.len(), usize::from(rig.times_dispatches));
+        for dispatch in inside {
+            assert_eq!(dispatch.get("gpu.timing"), "device");
+            assert_eq!(dispatch.duration_ns(), pass.duration_ns());
+        }
+    }
+    assert_eq!(spans.len(), if rig.times_dispatches { 142 } else { 71 });
+    rig.assert_result();
+    assert_eq!(rig.layer.messages(), [""; 0]);
+}
+
 fn rows(buffer: &wgpu::Buffer) -> wgpu::TexelCopyBufferInfo<'_> {
     let layout = wgpu::TexelCopyBufferLayout {
         bytes_per_row: Some(256),
@@ -194,6 +222,20 @@ fn each_pass_is_under_the_span_that_recorded_it(api: Backend) {
     assert_eq!(rig.tree(), expected);
 }
 
+fn sampled_and_unsampled_work_can_share_an_encoder(api: Backend) {
+    let rig = Rig::new(api);
+    let unsampled = info_span!("unsampled");
+    let parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-00";
+    unsampled.set_traceparent(parent).unwrap();
+    rig.submit(|encoder| {
+        unsampled.in_scope(|| (0..2).for_each(|_| drop(pass(encoder, "unseen"))));
+        info_span!("request").in_scope(|| rig.churn(&mut pass(encoder, "")));
+        unsampled.in_scope(|| (0..2).for_each(|_| drop(pass(encoder, "unseen"))));
+        drop(pass(encoder, "in no span"));
+    });
+    assert_eq!(rig.tree(), "request(churn) in no span");
+}
+
 fn work_in_no_span_shares_a_trace_with_its_encoder(api: Backend) {
     let rig = Rig::new(api);
     rig.submit(|encoder| (0..3).for_each(|_| rig.churn(&mut pass(encoder, ""))));
@@ -258,7 +300,7 @@ fn hundreds_of_passes_in_one_encoder_all_arrive_in_order(api: Backend) {
         .collect();
     assert_eq!(steps.len(), 1_200);
     assert!(steps.is_sorted());
-    assert_eq!(rig.watch.messages(), [""; 0]);
+    assert_eq!(rig.layer.messages(), [""; 0]);
 }
 
 fn short_work_is_left_out_and_summed_up(api: Backend) {
@@ -270,26 +312,26 @@ fn short_work_is_left_out_and_summed_up(api: Backend) {
 
 #[test]
 fn an_unsampled_request_leaves_no_span_and_the_same_result() {
-    let watch = Watch::new(|builder| builder.sampler(Sampler::always_off()));
+    let layer = Observer::new(|builder| builder.sampler(Sampler::always_off()));
     let instance = traced_instance(descriptor(Backend::Vulkan), all()).unwrap();
     let engine = Engine::new(&instance, Features::empty());
     info_span!("request").in_scope(|| engine.job());
     engine.assert_result();
-    assert_eq!(watch.spans().tree(), "");
+    assert_eq!(layer.spans().tree(), "");
 }
 
 #[test]
 fn an_instance_that_no_engine_used_says_so_once() {
-    let watch = Watch::new(|builder| builder);
+    let layer = Observer::new(|builder| builder);
     for _ in 0..2 {
         drop(traced_instance(descriptor(Backend::Vulkan), all()).unwrap());
     }
-    watch.assert_says("no device was requested");
+    layer.assert_says("no device was requested");
 }
 
 #[test]
 fn a_device_that_ran_nothing_says_what_to_use() {
-    let Rig { engine, watch } = Rig::new(Backend::Vulkan);
+    let Rig { engine, layer } = Rig::new(Backend::Vulkan);
     drop(engine);
-    watch.assert_says("`tenzr run`");
+    layer.assert_says("`tenzr run`");
 }

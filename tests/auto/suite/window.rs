@@ -5,9 +5,10 @@ use std::ptr::{NonNull, null};
 
 use tracing::info_span;
 
-use super::rig::{Engine, Watch, all, descriptor};
+use super::rig::{Engine, all, descriptor};
 use super::traced_instance;
 use super::wgpu::{self, Backend, CurrentSurfaceTexture, Features, rwh};
+use crate::support::{Observer, rerun};
 
 const SIDE: u32 = 64;
 
@@ -48,10 +49,10 @@ fn window() -> wgpu::SurfaceTargetUnsafe {
 #[test]
 #[ignore = "it needs an X server, which .ci/checks/engines.py starts"]
 fn frames_are_presented_and_timed_across_a_reconfiguration() {
-    if crate::process::rerun(&[]).is_some() {
+    if rerun(&[]).is_some() {
         return;
     }
-    let watch = Watch::new(|builder| builder);
+    let layer = Observer::new(|builder| builder);
     let instance = traced_instance(descriptor(Backend::Vulkan), all()).unwrap();
     // SAFETY: the window outlives the surface.
     let surface = unsafe { instance.create_surface_unsafe(window()) }.unwrap();
@@ -75,8 +76,8 @@ fn frames_are_presented_and_timed_across_a_reconfiguration() {
         }
     }
     assert_eq!(
-        watch.spans().tree(),
+        layer.spans().tree(),
         ["frame(gpu_kernel: sky)"; 6].join(" ")
     );
-    assert_eq!(watch.messages(), [""; 0]);
+    assert_eq!(layer.messages(), [""; 0]);
 }

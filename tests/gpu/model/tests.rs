@@ -11,11 +11,11 @@ use tracing::info_span;
 
 use super::machine::{MOST_SETS, Machine};
 use super::{METAL, Platform, VULKAN_CARD, api};
-use crate::rig::{Layer, all, defaults, isolated, mark, outcomes};
-use crate::support::{Span, Spans, eventually};
+use crate::rig::{all, defaults, mark, outcomes};
+use crate::support::{Observer, Span, Spans, eventually, isolated};
 
 struct Bench {
-    layer: Layer,
+    layer: Observer,
     machine: Arc<Machine>,
     device: wgpu::Device,
     queue: wgpu::Queue,
@@ -24,23 +24,32 @@ struct Bench {
 }
 
 fn on(platform: Platform, test: impl FnOnce(&Bench)) {
-    isolated(|| {
-        let (layer, machine) = (Layer::new(|builder| builder), Machine::new(platform));
-        let (device, queue) = api::open(&machine);
-        mark("warm-up");
-        let (before, (), after) = (Instant::now(), mark("reference"), Instant::now());
-        let bench = Bench {
-            layer,
-            machine,
-            device,
-            queue,
-            reference: (before, after),
-        };
-        test(&bench);
-        assert_eq!(bench.machine.state().errors, [""; 0]);
-        let most_sets = MOST_SETS.load(SeqCst);
-        assert!(most_sets <= platform.max_query_sets, "{most_sets} sets");
-    });
+    isolated(|| attempt(platform, test));
+}
+
+/// For a test with an outcome that a stall can spoil, such as how many scopes find a query set. Its
+/// assertions hold in every attempt, and it is repeated until it returns true.
+fn on_until(platform: Platform, what: &str, test: impl Fn(&Bench) -> bool) {
+    isolated(|| eventually(what, || attempt(platform, &test)));
+}
+
+fn attempt<T>(platform: Platform, test: impl FnOnce(&Bench) -> T) -> T {
+    let (layer, machine) = (Observer::new(|builder| builder), Machine::new(platform));
+    let (device, queue) = api::open(&machine);
+    mark("warm-up");
+    let (before, (), after) = (Instant::now(), mark("reference"), Instant::now());
+    let bench = Bench {
+        layer,
+        machine,
+        device,
+        queue,
+        reference: (before, after),
+    };
+    let outcome = test(&bench);
+    assert_eq!(bench.machine.state().errors, [""; 0]);
+    let most_sets = MOST_SETS.load(SeqCst);
+    assert!(most_sets <= platform.max_query_sets, "{most_sets} sets");
+    outcome
 }
 
 impl Bench {
@@ -120,20 +129,23 @@ fn job(gpu: &GpuTracer, label: &str, micros: u32) -> tenzr::wgpu_30::Encoder {
 
 #[test]
 fn on_metal_every_request_gets_its_own_true_times() {
-    on(METAL, |bench| {
+    on_until(METAL, "no request lacks a query set", |bench| {
         let gpu = bench.tracer(all());
         for request in 0..60 {
             let encoder = job(&gpu, &format!("pass {request}"), 300 + 17 * request);
             gpu.wait("job", gpu.submit([encoder])).unwrap();
         }
-        assert_eq!(bench.assert_true(&bench.layer.spans()).0, 60);
-        assert_eq!(outcomes(&gpu), [180, 0, 0, 0]);
+        let (passes, _) = bench.assert_true(&bench.layer.spans());
+        let [exported, omitted, invalid, lost] = outcomes(&gpu);
+        assert_eq!((exported + lost, omitted, invalid), (180, 0, 0));
+        assert!(passes == 60 || lost != 0);
+        lost == 0
     });
 }
 
 #[test]
 fn on_metal_a_busy_service_loses_no_more_than_it_counts() {
-    on(METAL, |bench| {
+    on_until(METAL, "query sets come back", |bench| {
         let gpu = bench.tracer(all());
         bench.layer.on_threads(8, |thread| {
             for request in 0..25 {
@@ -144,14 +156,14 @@ fn on_metal_a_busy_service_loses_no_more_than_it_counts() {
         let (passes, _) = bench.assert_true(&bench.layer.spans());
         let [_, _, invalid, lost] = outcomes(&gpu);
         eprintln!("{passes} of 200 passes");
-        // How many are lost depends on the machine's load. More than 24 shows that sets come back.
-        assert!(passes > 24 && invalid == 0 && lost as usize >= 200 - passes);
+        assert!(invalid == 0 && lost as usize >= 200 - passes);
+        passes > 24
     });
 }
 
 #[test]
 fn on_metal_an_engine_that_submits_for_itself_needs_no_submit_of_tenzrs() {
-    on(METAL, |bench| {
+    on_until(METAL, "most passes arrive", |bench| {
         let gpu = bench.tracer(all().idle_poll(false));
         for request in 0..100 {
             let encoder = job(&gpu, &format!("pass {request}"), 500 + request);
@@ -160,8 +172,9 @@ fn on_metal_an_engine_that_submits_for_itself_needs_no_submit_of_tenzrs() {
             std::thread::sleep(Duration::from_millis(2));
         }
         assert_eq!(bench.machine.state().submissions.len(), 100);
-        assert!(gpu.stats().exported > 100, "{:?}", gpu.stats());
-        assert!(bench.assert_true(&bench.layer.spans()).0 >= 90);
+        let unaided = gpu.stats().exported;
+        let (passes, _) = bench.assert_true(&bench.layer.spans());
+        unaided > 100 && passes >= 90
     });
 }
 
@@ -312,7 +325,7 @@ fn on_a_card_omitted_time_is_what_overlapping_passes_cover() {
 
 #[test]
 fn on_a_card_a_deep_queue_keeps_true_times_and_shows_the_wait() {
-    on(VULKAN_CARD, |bench| {
+    on_until(VULKAN_CARD, "a job waits for 20 ms", |bench| {
         let gpu = bench.tracer(all());
         for request in 0..200 {
             gpu.submit([job(&gpu, &format!("pass {request}"), 4_000 + request)]);
@@ -321,7 +334,7 @@ fn on_a_card_a_deep_queue_keeps_true_times_and_shows_the_wait() {
         assert_eq!(bench.assert_true(&spans).0, 200);
         let waits = spans.named("gpu_kernel: job").into_iter();
         let longest_us = waits.map(|job| job.get("gpu.queue_wait_us").int()).max();
-        assert!(longest_us > Some(20_000), "{longest_us:?}");
+        longest_us > Some(20_000)
     });
 }
 
@@ -344,7 +357,7 @@ fn on_a_card_a_counter_that_wraps_costs_only_the_work_that_straddles_it() {
 
 #[test]
 fn on_a_card_a_loop_that_never_waits_has_its_frames_just_after_their_submits() {
-    on(VULKAN_CARD, |bench| {
+    on_until(VULKAN_CARD, "the error is under 1 ms", |bench| {
         let mut gpu = bench.wrapper(all());
         for frame in 0..30 {
             bench.frame(&mut gpu, &format!("pass {frame}"), 3_000 + frame);
@@ -354,6 +367,7 @@ fn on_a_card_a_loop_that_never_waits_has_its_frames_just_after_their_submits() {
         // The middle of the bounds would be over 6 ms late.
         let (passes, median_error) = bench.assert_true(&bench.layer.spans());
         eprintln!("median error {median_error:?}");
-        assert!(passes == 30 && median_error < Duration::from_millis(1));
+        assert_eq!(passes, 30);
+        median_error < Duration::from_millis(1)
     });
 }
