@@ -7,6 +7,7 @@ use super::GpuTracer;
 use super::open::{Label, Open};
 use super::recording::{Purpose, Recording};
 use super::scope::{Parts, Scope, encoder_methods, scope_methods};
+use crate::sys::clock::now_ns;
 
 /// A [`wgpu::CommandEncoder`], which it dereferences to, and the root scope of all that is encoded
 /// on it. Give it to [`GpuTracer::submit`], or [`finish`](Self::finish) it and submit it yourself.
@@ -57,7 +58,7 @@ impl Encoder {
     pub fn finish(self) -> wgpu::CommandBuffer {
         let (commands, traced) = self.close();
         if let Some((mut recording, tracer)) = traced {
-            recording.stamp_unsubmitted(false);
+            recording.stamp_unsubmitted(now_ns(), false);
             tracer.collector().hand_in_recording(recording);
             tracer.wake();
         }

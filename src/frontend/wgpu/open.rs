@@ -2,9 +2,9 @@
 
 use wgpu_profiler::GpuProfilerQuery;
 
-use super::recording::{Note, Recorded};
+use super::recording::{Details, Note, Recorded};
 use super::watch::Recorder;
-use crate::gpu::Work;
+use crate::gpu::{Dispatches, Work};
 use crate::record::{SpanContext, SpanId};
 use crate::sys::thread;
 
@@ -15,10 +15,6 @@ pub trait Label: AsRef<str> + Into<String> {}
 impl<T: AsRef<str> + Into<String>> Label for T {}
 
 #[derive(Default)]
-#[allow(
-    clippy::large_enum_variant,
-    reason = "a box would cost an allocation per scope"
-)]
 pub(super) enum Open {
     /// It is not to be recorded, nor is anything inside it.
     #[default]
@@ -51,8 +47,7 @@ impl Admitted {
 
 pub(super) fn root_note<R: Recorder>(at: &Recorded, context: SpanContext, recorder: &R) -> Note {
     Note {
-        context: Some(context),
-        watch: Some(at.watch(recorder)),
+        details: Some(Details::under(context, Some(at.watch(recorder)))),
         thread_id: thread::id(),
         ..Note::default()
     }
@@ -75,7 +70,6 @@ impl Open {
 
     /// `Err` holds the child, if it is not to be timed.
     #[inline]
-    #[allow(clippy::result_large_err, reason = "both sides are about as large")]
     fn admit_child(&self, at: &Recorded, inside_pass: bool) -> Result<Admitted, Self> {
         let outer = match self {
             Self::Off => return Err(Self::Off),
@@ -86,11 +80,8 @@ impl Open {
             Self::On(outer) => outer,
         };
         // It stays under the enclosing scope unless another `tracing` span has become current.
-        let current = at
-            .current
-            .handle
-            .get()
-            .and_then(|it| it.spans().current_parent());
+        let spans = at.current.handle.get().map(|handle| handle.spans());
+        let current = spans.and_then(|spans| spans.current_parent());
         let context = current.filter(|it| it.is_span() && it.span_id != outer.span_id);
         if context.as_ref().is_some_and(|it| !it.is_sampled()) {
             return Err(Self::Off);
@@ -100,7 +91,8 @@ impl Open {
         }
         let span_id = context.as_ref().map_or(outer.span_id, |it| it.span_id);
         let note = Note {
-            context,
+            details: (context.zip(spans))
+                .map(|(context, spans)| Details::under(spans.held(context), None)),
             thread_id: thread::id(),
             inside_pass,
             ..Note::default()
@@ -126,34 +118,54 @@ impl Open {
         }
     }
 
-    /// Opens a child that is a pass. `begin` gets the label, and the query if there is one.
+    /// Opens a child that is a pass. If it is not timed, the label comes back.
     #[inline]
-    pub fn pass<'e, P>(
+    pub fn pass<L: Label>(
         &self,
         at: Option<&Recorded>,
-        label: impl Label,
-        encoder: &'e mut wgpu::CommandEncoder,
-        begin: impl FnOnce(&'e mut wgpu::CommandEncoder, &str, Option<&GpuProfilerQuery>) -> P,
-    ) -> (Self, P) {
+        label: L,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> (Self, Option<L>) {
         match at.map(|at| (at, self.admit_child(at, false))) {
-            None => (Self::Off, begin(encoder, label.as_ref(), None)),
-            Some((_, Err(untimed))) => (untimed, begin(encoder, label.as_ref(), None)),
+            None => (Self::Off, Some(label)),
+            Some((_, Err(untimed))) => (untimed, Some(label)),
             Some((at, Ok(child))) => {
-                let query = at
-                    .profiler
-                    .begin_pass_query(label, encoder)
-                    .with_parent(self.query());
-                let pass = begin(encoder, &query.label, Some(&query));
-                (child.with(query), pass)
+                let query = at.profiler.begin_pass_query(label, encoder);
+                (child.with(query.with_parent(self.query())), None)
             }
         }
     }
 
+    /// The label of a pass, given what [`pass`](Self::pass) gave back.
     #[inline]
+    pub fn label<'a>(&'a self, returned: &'a Option<impl Label>) -> Option<&'a str> {
+        (returned.as_ref().map(AsRef::as_ref)).or(self.query().map(|query| &*query.label))
+    }
+
+    #[inline]
+    pub fn compute_pass_descriptor<'a>(
+        &'a self,
+        returned: &'a Option<impl Label>,
+    ) -> wgpu::ComputePassDescriptor<'a> {
+        wgpu::ComputePassDescriptor {
+            label: self.label(returned),
+            timestamp_writes: (self.query())
+                .and_then(GpuProfilerQuery::compute_pass_timestamp_writes),
+        }
+    }
+
+    /// What the scope does, apart from its dispatches.
     pub fn work(&mut self) -> Option<&mut Work> {
         match self {
-            Self::On(timed) => Some(&mut timed.note.work),
+            Self::On(timed) => Some(&mut timed.note.details.get_or_insert_default().work),
             _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn count(&mut self, dispatches: Dispatches) {
+        if let Self::On(timed) = self {
+            timed.note.dispatches.add(dispatches);
         }
     }
 
@@ -167,15 +179,4 @@ impl Open {
             at.profiler.end_query(recorder, query);
         }
     }
-}
-
-pub(super) fn begin_compute_pass<'e>(
-    encoder: &'e mut wgpu::CommandEncoder,
-    label: &str,
-    query: Option<&GpuProfilerQuery>,
-) -> wgpu::ComputePass<'e> {
-    encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
-        label: Some(label),
-        timestamp_writes: query.and_then(GpuProfilerQuery::compute_pass_timestamp_writes),
-    })
 }

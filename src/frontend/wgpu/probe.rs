@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::collector::Collector;
 use super::link::Link;
-use super::open::{Open, begin_compute_pass};
+use super::open::Open;
 use super::recording::{Purpose, Recording};
 use crate::gpu::{Scope, Timing};
 use crate::record::SpanContext;
@@ -110,7 +110,7 @@ fn probe(collector: &Arc<Collector>, watch: Duration, pause: fn()) -> bool {
     };
     let deadline = Instant::now() + watch;
     link.contain(|| {
-        recording.stamp_unsubmitted(true);
+        recording.stamp_unsubmitted(now_ns(), true);
         queue.submit([commands]);
     });
     link.poll();
@@ -132,8 +132,8 @@ fn encode(collector: &Arc<Collector>) -> Option<(Recording, wgpu::CommandBuffer)
     let label = "tenzr calibration";
     let mut root = Open::root(&recording, SpanContext::NONE, label, &mut encoder);
     if needs_a_pass(link) {
-        let (mut open, mut pass) =
-            root.pass(Some(&recording), label, &mut encoder, begin_compute_pass);
+        let (mut open, label) = root.pass(Some(&recording), label, &mut encoder);
+        let mut pass = encoder.begin_compute_pass(&open.compute_pass_descriptor(&label));
         if let Some(pipeline) = collector.probes.pipeline(link) {
             pass.set_pipeline(pipeline);
             pass.dispatch_workgroups(1, 1, 1);

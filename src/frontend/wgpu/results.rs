@@ -2,9 +2,9 @@
 
 use wgpu_profiler::GpuTimerQueryResult;
 
-use super::recording::{Log, Note, OURS, Use};
+use super::recording::{Details, Log, Note, OURS, Use};
 use super::watch::Progress;
-use crate::gpu::{Scope, Timing, Window};
+use crate::gpu::{Scope, Timing, Window, Work};
 use crate::record::SpanId;
 
 /// Given this as the period, wgpu-profiler's "seconds" are the raw ticks.
@@ -50,13 +50,18 @@ impl<'a> Join<'a> {
         }
     }
 
-    pub fn add(&mut self, roots: Vec<GpuTimerQueryResult>) {
-        for root in roots {
-            self.add_one(root, None);
+    pub fn add(&mut self, mut roots: Vec<GpuTimerQueryResult>) {
+        self.add_all(&mut roots, None);
+    }
+
+    fn add_all(&mut self, results: &mut [GpuTimerQueryResult], outer: Option<&Outer>) {
+        for result in results {
+            self.add_one(result, outer);
         }
     }
 
-    fn add_one(&mut self, result: GpuTimerQueryResult, outer: Option<Outer>) {
+    #[inline(always)]
+    fn add_one(&mut self, result: &mut GpuTimerQueryResult, outer: Option<&Outer>) {
         self.seen += 1;
         let index = self.frame.note_index(result.pid);
         let noted = index
@@ -64,20 +69,18 @@ impl<'a> Join<'a> {
             .map(std::mem::take);
         self.noted += u32::from(noted.is_some());
         let bare = self.frame.bare.as_ref();
-        let note = noted.unwrap_or_else(|| Note {
-            context: bare
-                .filter(|_| outer.is_none())
-                .and_then(|it| it.context.clone()),
+        let mut note = noted.unwrap_or_else(|| Note {
+            details: (bare.filter(|_| outer.is_none()))
+                .and_then(|bare| Some(Details::under(bare.context.clone()?, None))),
             ..Note::default()
         });
-        if outer.is_none() && note.context.is_none() {
-            for nested in result.nested_queries {
-                self.add_one(nested, None);
-            }
-            return;
+        let mut details = note.details.as_deref_mut();
+        let context = details.as_mut().and_then(|details| details.context.take());
+        if outer.is_none() && context.is_none() {
+            return self.add_all(&mut result.nested_queries, None);
         }
 
-        let watch = note.watch.and_then(|at| self.log.watches.get(at));
+        let watch = (details.as_ref()).and_then(|details| self.log.watches.get(details.watch?));
         let window = self.final_ns.and_then(|final_ns| match (watch, outer) {
             (Some(watch), _) => watch.window(final_ns),
             (None, Some(outer)) => outer.window,
@@ -86,7 +89,7 @@ impl<'a> Join<'a> {
                 not_after_ns: final_ns,
             }),
         });
-        let timing = match (result.time, window) {
+        let timing = match (&result.time, window) {
             (Some(ticks), Some(window)) => Timing::Ticks {
                 start: ticks.start as u64,
                 end: ticks.end as u64,
@@ -95,8 +98,7 @@ impl<'a> Join<'a> {
             (None, Some(_)) if !self.frame.refused => Timing::Untimed,
             _ => Timing::Lost,
         };
-        let context = note
-            .context
+        let context = context
             .filter(|own| outer.is_none_or(|outer| own.is_span() && own.span_id != outer.span_id));
         let own_span = context.as_ref().map(|it| it.span_id);
         let this = Outer {
@@ -107,17 +109,20 @@ impl<'a> Join<'a> {
             window,
         };
         self.scopes.push(Scope {
-            label: result.label,
+            label: std::mem::take(&mut result.label),
             enclosing: outer.map(|it| it.index),
             context,
             timing,
             submitted_ns: watch.and_then(|it| it.submitted_ns()),
             thread_id: note.thread_id,
             stream: 0,
-            work: note.work,
+            work: Work {
+                dispatches: note.dispatches,
+                ..details.map_or_else(Work::default, |details| std::mem::take(&mut details.work))
+            },
         });
-        for nested in result.nested_queries {
-            self.add_one(nested, Some(this));
+        if !result.nested_queries.is_empty() {
+            self.add_all(&mut result.nested_queries, Some(&this));
         }
         if let Some(outer) = outer.filter(|_| note.inside_pass) {
             let dispatches = self.scopes[this.index].work.dispatches;

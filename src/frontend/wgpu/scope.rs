@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use wgpu::{Buffer, BufferAddress, BufferUsages, CommandEncoder, ComputePass, RenderPass};
 
-use super::open::{Label, Open, begin_compute_pass};
+use super::open::{Label, Open};
 use super::recording::Recorded;
 use super::watch::Recorder;
 use crate::Value;
@@ -93,10 +93,14 @@ impl<'a, R: Recorder> Parts<'a, R> {
 impl<'a> Parts<'a, CommandEncoder> {
     #[inline]
     pub fn compute_pass(self, label: impl Label) -> Scope<'a, ComputePass<'a>> {
-        let (open, pass) = self
-            .open
-            .pass(self.recording, label, self.recorder, begin_compute_pass);
-        Scope::new(self.recording, open, Held::Owned(pass))
+        let (open, label) = self.open.pass(self.recording, label, self.recorder);
+        let descriptor = open.compute_pass_descriptor(&label);
+        // A pass is large. One call, straight into its place, spares it several copies.
+        Scope {
+            recording: self.recording,
+            recorder: Held::Owned(self.recorder.begin_compute_pass(&descriptor)),
+            open,
+        }
     }
 
     pub fn render_pass(
@@ -108,16 +112,15 @@ impl<'a> Parts<'a, CommandEncoder> {
         let recording = self
             .recording
             .filter(|_| descriptor.timestamp_writes.is_none());
-        let (open, pass) =
-            self.open
-                .pass(recording, label, self.recorder, |encoder, label, query| {
-                    let ours = query.and_then(|it| it.render_pass_timestamp_writes());
-                    encoder.begin_render_pass(&wgpu::RenderPassDescriptor {
-                        label: descriptor.label.or(Some(label)),
-                        timestamp_writes: ours.or(descriptor.timestamp_writes),
-                        ..descriptor
-                    })
-                });
+        let (open, label) = self.open.pass(recording, label, self.recorder);
+        let ours = (open.query()).and_then(|query| query.render_pass_timestamp_writes());
+        let pass = self
+            .recorder
+            .begin_render_pass(&wgpu::RenderPassDescriptor {
+                label: descriptor.label.or(open.label(&label)),
+                timestamp_writes: ours.or(descriptor.timestamp_writes),
+                ..descriptor
+            });
         Scope::new(recording, open, Held::Owned(pass))
     }
 }
@@ -245,13 +248,11 @@ impl Scope<'_, ComputePass<'_>> {
 
     #[inline]
     fn count_dispatch(&mut self, workgroups: Option<u64>) {
-        if let Some(work) = self.open.work() {
-            work.dispatches.add(Dispatches {
-                count: 1,
-                workgroups: workgroups.unwrap_or(0),
-                indirect: workgroups.is_none(),
-            });
-        }
+        self.open.count(Dispatches {
+            count: 1,
+            workgroups: workgroups.unwrap_or(0),
+            indirect: workgroups.is_none(),
+        });
     }
 }
 

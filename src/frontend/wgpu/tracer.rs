@@ -10,6 +10,7 @@ use crate::Result;
 use crate::gpu::{CollectorGuard, DeviceInfo, GpuStats, GpuTracerConfig, SetLimit};
 use crate::pipeline::Handle;
 use crate::record::SpanContext;
+use crate::sys::clock::now_ns;
 
 /// Traces the GPU work of a concurrent service. It has no frames, and holds no lock while a request
 /// encodes. Clones share one tracer.
@@ -112,8 +113,9 @@ impl GpuTracer {
         let probed = traced.first().map_or(Ok(()), |(_, tracer)| {
             catch_unwind(AssertUnwindSafe(|| probe::if_due(tracer.collector())))
         });
+        let submitted_ns = now_ns();
         for (recording, _) in &mut traced {
-            recording.stamp_unsubmitted(true);
+            recording.stamp_unsubmitted(submitted_ns, true);
         }
         let index = self.queue().submit(commands);
         if traced.is_empty() {

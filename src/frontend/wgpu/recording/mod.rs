@@ -15,7 +15,7 @@ use wgpu_profiler::{EndFrameError, GpuProfiler, GpuProfilerSettings};
 use super::collector::Collector;
 use super::pool::{History, sets_for};
 use super::watch::{Progress, Recorder, Watch, identity};
-use crate::gpu::{Engine, Loss, SetLimit, Storage, Work};
+use crate::gpu::{Dispatches, Engine, Loss, SetLimit, Storage, Work};
 use crate::pipeline::Handle;
 use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
@@ -29,15 +29,33 @@ const FRAME_TAGS: u32 = 127;
 /// The `pid` of a query that times nothing. No frame has its tag.
 pub(super) const MUTED: u32 = u32::MAX;
 
-/// What tenzr knows about a scope and wgpu-profiler does not.
+/// What tenzr knows about a scope and wgpu-profiler does not. It is moved several times, so what
+/// most scopes lack is in a box.
 #[derive(Debug, Default)]
 pub(super) struct Note {
+    pub thread_id: u64,
+    pub inside_pass: bool,
+    pub dispatches: Dispatches,
+    pub details: Option<Box<Details>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Details {
     pub context: Option<SpanContext>,
     /// For a root, the index of its encoder's watch.
     pub watch: Option<usize>,
-    pub thread_id: u64,
-    pub inside_pass: bool,
+    /// All but its dispatches.
     pub work: Work,
+}
+
+impl Details {
+    pub fn under(context: SpanContext, watch: Option<usize>) -> Box<Self> {
+        Box::new(Self {
+            context: Some(context),
+            watch,
+            work: Work::default(),
+        })
+    }
 }
 
 #[derive(Debug, Default)]

@@ -4,7 +4,6 @@ use super::super::collector::waits::Waits;
 use super::super::watch::{Progress, Watch};
 use super::{Purpose, Recorded};
 use crate::gpu::Loss;
-use crate::sys::clock::now_ns;
 
 impl Recorded {
     pub fn has_unclosed_scopes(&self) -> bool {
@@ -55,9 +54,9 @@ impl Recorded {
     }
 
     /// Notes that the closing encoder is finished, and whether tenzr is about to submit it.
-    pub fn stamp_unsubmitted(&mut self, submitting: bool) {
+    pub fn stamp_unsubmitted(&mut self, now_ns: u64, submitting: bool) {
         if let Some(watch) = self.log().watches.iter_mut().rfind(|watch| watch.closes) {
-            (watch.unsubmitted_ns, watch.submitted_here) = (now_ns(), submitting);
+            (watch.unsubmitted_ns, watch.submitted_here) = (now_ns, submitting);
         }
     }
 
