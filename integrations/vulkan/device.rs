@@ -7,15 +7,16 @@ use std::sync::{Arc, Mutex, Once, RwLock};
 use crate::hooks::Next;
 use crate::hooks::memory::Buffers;
 use crate::hooks::names::Names;
+use crate::lookup::{Latest, Table};
 use crate::queue::Queue;
 use crate::recording::{CommandBuffer, CommandPool};
 use crate::reporter::Reporter;
 use crate::storage::Storage;
-use crate::sys::{self, lock, read, write};
+use crate::sys::{self, lock, write};
 use crate::vk::{self, Handle, Object};
 use crate::wire::{GRANULARITY_VARIABLE, Granularity, Untimed};
 
-static DEVICES: RwLock<Vec<(usize, Arc<Device>)>> = RwLock::new(Vec::new());
+static DEVICES: Table<Device> = Table::new();
 /// The process that made the latest device.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
@@ -50,7 +51,7 @@ pub struct Device {
     pub names: RwLock<Names>,
     pub buffers: Mutex<Buffers>,
     pub command_pools: Mutex<HashMap<Object, (CommandPool, HashSet<Handle>)>>,
-    pub command_buffers: RwLock<HashMap<Handle, Arc<Mutex<CommandBuffer>>>>,
+    pub command_buffers: Table<Mutex<CommandBuffer>>,
     pub queues: RwLock<HashMap<Handle, Arc<Mutex<Queue>>>>,
     process: u32,
 }
@@ -90,14 +91,14 @@ impl Device {
             names: RwLock::default(),
             buffers: Mutex::default(),
             command_pools: Mutex::default(),
-            command_buffers: RwLock::default(),
+            command_buffers: Table::new(),
             queues: RwLock::default(),
             process: std::process::id(),
         };
         OWNER.store(device.process, Relaxed);
         // SAFETY: the device is alive.
         if let Some(key) = unsafe { dispatch_key(handle) } {
-            write(&DEVICES).push((key, Arc::new(device)));
+            DEVICES.insert(key, device);
         }
         static AT_EXIT: Once = Once::new();
         AT_EXIT.call_once(|| _ = sys::atexit(at_exit));
@@ -105,22 +106,23 @@ impl Device {
 
     /// # Safety
     ///
-    /// The handle is null, or a device, a queue or a command buffer that is alive.
-    pub unsafe fn of(handle: Handle) -> Option<Arc<Self>> {
+    /// The handle is null, or a device, a queue or a command buffer that is alive for `'a`.
+    pub unsafe fn of<'a>(handle: Handle) -> Option<&'a Self> {
+        thread_local!(static LATEST: Latest<Device> = const { Latest::new() });
         // SAFETY: as the caller has promised.
-        let wanted = unsafe { dispatch_key(handle) }?;
-        let devices = read(&DEVICES);
-        let (_, device) = devices.iter().rfind(|(key, _)| *key == wanted)?;
-        Some(device.clone())
+        unsafe { DEVICES.borrow(dispatch_key(handle)?, &LATEST) }
     }
 
-    /// Reports what has finished, and destroys all that the layer made.
+    /// Reports what has finished, and destroys all that the layer made. `self` lives on for as long
+    /// as the result does.
     ///
     /// # Safety
     ///
     /// The program is destroying the device, so its work is done and no other thread uses it.
-    pub unsafe fn remove(&self) {
-        write(&DEVICES).retain(|(_, device)| device.handle != self.handle);
+    #[must_use]
+    pub unsafe fn remove(&self) -> Option<Arc<Self>> {
+        // SAFETY: the device is still alive.
+        let this = unsafe { dispatch_key(self.handle) }.and_then(|key| DEVICES.remove(key));
         self.reporter.close();
         // SAFETY: as the caller has promised. The reporter reads no more of the storage.
         unsafe {
@@ -129,6 +131,7 @@ impl Device {
             }
             self.storage.destroy(self);
         }
+        this
     }
 
     pub fn family(&self, index: u32) -> Family {
@@ -144,8 +147,13 @@ impl Device {
         }
     }
 
-    pub fn command_buffer(&self, handle: Handle) -> Option<Arc<Mutex<CommandBuffer>>> {
-        read(&self.command_buffers).get(&handle).cloned()
+    /// # Safety
+    ///
+    /// The command buffer is part of the call that this thread is in, and so cannot be freed.
+    pub unsafe fn command_buffer(&self, handle: Handle) -> Option<&Mutex<CommandBuffer>> {
+        thread_local!(static LATEST: Latest<Mutex<CommandBuffer>> = const { Latest::new() });
+        // SAFETY: as the caller has promised. A handle is an address, so no two devices share one.
+        unsafe { self.command_buffers.borrow(handle, &LATEST) }
     }
 }
 
@@ -153,10 +161,8 @@ impl Device {
 extern "C" fn at_exit() {
     let process = std::process::id();
     if OWNER.load(Relaxed) == process {
-        let devices = read(&DEVICES).clone();
-        let own = devices
-            .iter()
-            .filter(|(_, device)| device.process == process);
-        own.for_each(|(_, device)| device.reporter.close());
+        let devices = DEVICES.values();
+        let own = devices.iter().filter(|device| device.process == process);
+        own.for_each(|device| device.reporter.close());
     }
 }

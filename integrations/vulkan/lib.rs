@@ -7,8 +7,10 @@
 //! 3. The program's next wait, or else the device's thread, sees the marker and sends them
 //!    (`reporter`).
 //!
-//! Locks are taken in this order: a queue, a command buffer, then any one of the others. Only a
-//! queue's lock is held while the program's own call runs, and none during its callback (`parent`).
+//! Locks are taken in this order: a queue, a command buffer, the reporter, a readback's queries,
+//! then any one of the others. While the program's own call runs, only the lock of its queue or
+//! command buffer is held, and Vulkan gives those to one thread at a time. None is held during the
+//! program's callback (`parent`).
 //!
 //! `build.rs` compiles this with rustc alone, so it can have no dependency. A panic would abort the
 //! program, so nothing here may index, unwrap or panic.
@@ -35,6 +37,7 @@ mod device;
 mod hooks;
 mod link;
 mod loader;
+mod lookup;
 mod parent;
 mod queue;
 mod recording;

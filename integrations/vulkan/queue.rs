@@ -4,13 +4,14 @@
 //! can submit or reset those command buffers again. `vkGetQueryPoolResults` has no such order, and
 //! returns the wrong run's times for a buffer that is submitted repeatedly.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ptr::null;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::Answer;
 use crate::device::{Device, dispatch_key};
+use crate::lookup::HandleSet;
 use crate::recording::{Item, Recording};
 use crate::reporter::Readback;
 use crate::storage::Page;
@@ -20,6 +21,9 @@ use crate::wire::{Batch, Event, Kind, Stamps, Untimed, Work};
 
 /// A fence takes a submit of its own, so one serves this many batches.
 const BATCHES_PER_FENCE: usize = 16;
+/// Or so many pages, with their queries. wgpu makes a command buffer for each pass, and each that
+/// has work takes a page, so a few large batches would otherwise hold all that there are.
+const PAGES_PER_FENCE: usize = 256;
 const DESTROY_WAIT_NS: u64 = 5_000_000_000;
 
 /// What the layer adds to one batch.
@@ -197,7 +201,8 @@ impl Queue {
                 }
             }
             self.unfenced.extend(additions);
-            if self.unfenced.len() < BATCHES_PER_FENCE {
+            let pages = self.unfenced.iter().map(|batch| batch.readback.pages.len());
+            if self.unfenced.len() < BATCHES_PER_FENCE && pages.sum::<usize>() < PAGES_PER_FENCE {
                 return;
             }
             let info = vk::FenceCreateInfo {
@@ -288,7 +293,7 @@ unsafe fn copy_results(
         after_writes(vk::STAGE_HOST, vk::ACCESS_HOST_READ);
         Some(Readback {
             pages,
-            _queries: recordings,
+            queries: recordings.into(),
         })
     }
 }
@@ -310,18 +315,19 @@ struct Listing {
     /// The recordings that have queries, in the order of their ticks.
     timed: Vec<Arc<Recording>>,
     queries: u32,
-    seen: HashSet<*const Recording>,
+    seen: HandleSet<usize>,
 }
 
 impl Listing {
     fn add(&mut self, recording: &Arc<Recording>) {
-        let is_timed = recording.queries != 0 && self.seen.insert(Arc::as_ptr(recording));
+        let is_timed = recording.queries != 0 && self.seen.insert(Arc::as_ptr(recording).addr());
         let first = self.queries;
         if is_timed {
             self.timed.push(recording.clone());
             self.queries += recording.queries;
         }
         let has_run = recording.has_run.swap(true, Relaxed);
+        self.events.reserve(recording.items.len());
         for item in recording.items.iter().rev() {
             let mut event = match item {
                 Item::Event(event) => event.clone(),

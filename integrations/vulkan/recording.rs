@@ -39,6 +39,16 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// Gives its queries back, and keeps about as much memory as it used.
+    fn clear(&mut self) {
+        let room = 2 * self.items.len().max(2);
+        self.items.clear();
+        self.items.shrink_to(room);
+        self.chunks.clear();
+        self.queries = 0;
+        *self.has_run.get_mut() = false;
+    }
+
     /// Each chunk, and how many of its queries are written.
     pub fn chunks(&self) -> impl Iterator<Item = (Chunk, u32)> {
         (0u32..).zip(&self.chunks).map(|(index, lease)| {
@@ -79,12 +89,14 @@ pub struct CommandBuffer {
     /// Why nothing in the current recording can be timed.
     obstacle: Option<Untimed>,
     recording: Recording,
-    /// Work that has a start and no end yet.
-    open: Option<Work>,
+    /// The index of the item that has a start and no end yet.
+    open: Option<usize>,
     /// The compute pipeline that is bound.
     pub kernel: Option<Name>,
-    /// Set between `vkEndCommandBuffer` and the next `vkBeginCommandBuffer`.
+    /// Set between `vkEndCommandBuffer` and the next `vkBeginCommandBuffer`, if it holds anything.
     pub finished: Option<Arc<Recording>>,
+    /// An empty one that nothing else holds, to be the next `finished`.
+    spare: Option<Arc<Recording>>,
 }
 
 /// The unsafe methods need the buffer to be recorded by this thread, and outside a render pass
@@ -99,11 +111,21 @@ impl CommandBuffer {
             open: None,
             kernel: None,
             finished: None,
+            spare: None,
         }
     }
 
     pub fn begin(&mut self, device: &Device, usage: u32) {
-        *self = Self::new(self.handle, self.properties);
+        // Memory that is allocated between the driver's commands, and outlives them, breaks up the
+        // program's heap. So the last recording's is used again.
+        if let Some(mut last) = self.finished.take()
+            && let Some(unshared) = Arc::get_mut(&mut last)
+        {
+            std::mem::swap(&mut self.recording, unshared);
+            self.spare = Some(last);
+        }
+        self.recording.clear();
+        (self.open, self.kernel) = (None, None);
         self.recording.is_one_time = usage & vk::ONE_TIME_SUBMIT != 0;
         let CommandPool {
             family,
@@ -121,7 +143,14 @@ impl CommandBuffer {
     pub unsafe fn end(&mut self, device: &Device) {
         // SAFETY: a command buffer can only end outside a render pass.
         unsafe { self.close_unfinished(device) };
-        self.finished = Some(Arc::new(std::mem::take(&mut self.recording)));
+        if self.recording.items.is_empty() {
+            return;
+        }
+        let mut finished = self.spare.take().unwrap_or_default();
+        if let Some(empty) = Arc::get_mut(&mut finished) {
+            std::mem::swap(&mut self.recording, empty);
+            self.finished = Some(finished);
+        }
     }
 
     /// Comes before the program's command. `obstacle` is a reason not to time this one.
@@ -132,7 +161,7 @@ impl CommandBuffer {
         parent: Answer,
         obstacle: Option<Untimed>,
     ) {
-        if let Some(run) = &mut self.open
+        if let Some(run) = self.open_work()
             && run.parent == parent
             && let Some(both) = join(run.kind, kind)
         {
@@ -168,33 +197,30 @@ impl CommandBuffer {
             thread_id: sys::thread_id(),
         };
         // Work takes its place in the list now, ahead of any label inside it.
-        self.open = Some(work.clone());
+        self.open = Some(self.recording.items.len());
         self.recording.items.push(Item::Event(Event::Work { work }));
     }
 
     /// Comes after the program's command.
     pub unsafe fn close(&mut self, device: &Device) {
-        let Some(closed) = self.open.take() else {
-            return;
-        };
-        if let Stamps::At { .. } = closed.stamps {
+        if let Some(Stamps::At { .. }) = self.open_work().map(|work| work.stamps) {
             // SAFETY: as the caller has promised. Work with stamps is never a suspended pass.
             unsafe { self.recording.stamp(device, self.handle) };
         }
-        let mut items = self.recording.items.iter_mut().rev();
-        let listed = items.find_map(|item| match item {
-            Item::Event(Event::Work { work }) => Some(work),
+        self.open = None;
+    }
+
+    fn open_work(&mut self) -> Option<&mut Work> {
+        match self.recording.items.get_mut(self.open?) {
+            Some(Item::Event(Event::Work { work })) => Some(work),
             _ => None,
-        });
-        if let Some(listed) = listed {
-            *listed = closed;
         }
     }
 
     /// Ends a run of dispatches, or a pass that was ended by a command that the layer does not
     /// know. Every start needs its end, since the copy of the results waits for both.
     unsafe fn close_unfinished(&mut self, device: &Device) {
-        if let Some(work) = &mut self.open
+        if let Some(work) = self.open_work()
             && let (Kind::RenderPass, Stamps::At { .. }) = (work.kind, work.stamps)
         {
             let cause = Untimed::SplitRenderPass;
@@ -208,7 +234,7 @@ impl CommandBuffer {
 
     /// Notes something that is no work in itself. It may be inside a render pass.
     pub unsafe fn note(&mut self, device: &Device, item: Item) {
-        if let Some(Kind::Dispatches { .. }) = self.open.as_ref().map(|work| work.kind) {
+        if let Some(Kind::Dispatches { .. }) = self.open_work().map(|work| work.kind) {
             // SAFETY: a render pass would have ended the run.
             unsafe { self.close(device) };
         }

@@ -29,7 +29,7 @@ pub struct Readback {
     /// Each with the number of its ticks. The first holds the marker.
     pub pages: Vec<(Lease<Page>, u32)>,
     /// No other command buffer may have these queries until they have been copied.
-    pub _queries: Vec<Arc<Recording>>,
+    pub queries: Mutex<Vec<Arc<Recording>>>,
 }
 
 struct State {
@@ -178,7 +178,13 @@ impl Reporter {
         let seen_ns = now_ns();
         self.read_clock(state);
         for (id, readback) in finished {
-            let mut ticks = Vec::new();
+            lock(&readback.queries).clear();
+            let count = readback
+                .pages
+                .iter()
+                .map(|&(_, count)| count as usize)
+                .sum();
+            let mut ticks = Vec::with_capacity(count);
             for (page, count) in &readback.pages {
                 // SAFETY: as above, and the marker has been seen.
                 ticks.extend_from_slice(unsafe { page.item.ticks(*count) });

@@ -5,6 +5,7 @@
 #![cfg(all(target_os = "linux", feature = "wgpu-30-auto", feature = "cli"))]
 
 mod device_clock;
+mod many_passes;
 mod overhead;
 mod placement;
 mod program;

@@ -11,13 +11,15 @@ use crate::wire::{Event, Granularity, Kind, Untimed};
 /// Stands for an image where a copy wants a buffer.
 const IMAGE: Object = 0;
 
-fn with(device: &Device, commands: Handle, change: impl FnOnce(&mut CommandBuffer)) {
-    if let Some(state) = device.command_buffer(commands) {
-        change(&mut lock(&state));
+// Each of these functions needs this thread to be in a Vulkan command that records to `commands`.
+// If it is named after a command, it has to be that one.
+
+unsafe fn with(device: &Device, commands: Handle, change: impl FnOnce(&mut CommandBuffer)) {
+    // SAFETY: as the caller has promised.
+    if let Some(state) = unsafe { device.command_buffer(commands) } {
+        change(&mut lock(state));
     }
 }
-
-// Each of these functions needs this thread to be in the Vulkan command that it is named after.
 
 unsafe fn dispatch(device: &Device, commands: Handle, size: Option<[u32; 3]>, call: impl FnOnce()) {
     let parent = parent::when_recording();
@@ -26,15 +28,18 @@ unsafe fn dispatch(device: &Device, commands: Handle, size: Option<[u32; 3]>, ca
         count: 1,
         workgroups,
     };
-    with(device, commands, |state| {
-        let name = (state.kernel.clone()).unwrap_or_else(|| Name::anonymous("dispatch"));
-        // SAFETY: a dispatch is outside a render pass.
-        unsafe { state.open(device, (name, kind), parent, None) };
-    });
-    call();
-    if device.granularity == Granularity::Dispatch {
-        // SAFETY: as above.
-        with(device, commands, |state| unsafe { state.close(device) });
+    // SAFETY: this thread is recording the command buffer.
+    let Some(mut state) = (unsafe { device.command_buffer(commands) }).map(lock) else {
+        return call();
+    };
+    let name = (state.kernel.clone()).unwrap_or_else(|| Name::anonymous("dispatch"));
+    // SAFETY: a dispatch is outside a render pass.
+    unsafe {
+        state.open(device, (name, kind), parent, None);
+        call();
+        if device.granularity == Granularity::Dispatch {
+            state.close(device);
+        }
     }
 }
 
@@ -76,21 +81,21 @@ unsafe fn begin_pass(device: &Device, commands: Handle, flags: u32) {
     let work = (Name::anonymous("render_pass"), Kind::RenderPass);
     let parent = parent::when_recording();
     // SAFETY: the pass has not begun yet.
-    with(device, commands, |state| unsafe {
-        state.open(device, work, parent, obstacle);
-    });
+    unsafe {
+        with(device, commands, |state| {
+            state.open(device, work, parent, obstacle)
+        })
+    };
 }
 
 unsafe fn end_pass(device: &Device, commands: Handle) {
     // SAFETY: the pass has ended.
-    with(device, commands, |state| unsafe { state.close(device) });
+    unsafe { with(device, commands, |state| state.close(device)) };
 }
 
 unsafe fn note(device: &Device, commands: Handle, item: Item) {
     // SAFETY: this thread is recording the command buffer.
-    with(device, commands, |state| unsafe {
-        state.note(device, item)
-    });
+    unsafe { with(device, commands, |state| state.note(device, item)) };
 }
 
 /// tenzr's front ends keep each start at an even index, and its end at the next.
@@ -126,7 +131,7 @@ hooks! { commands:
     [vkCmdExecuteCommands](device, next; commands, count: u32, buffers: *const Handle) {
         for &buffer in vk::slice(buffers, count) {
             let state = device.command_buffer(buffer);
-            if let Some(recording) = state.and_then(|state| lock(&state).finished.clone()) {
+            if let Some(recording) = state.and_then(|state| lock(state).finished.clone()) {
                 note(device, commands, Item::Secondary(recording));
             }
         }

@@ -19,7 +19,7 @@ fn add_queue(device: &Device, queue: Handle, family: u32) {
 
 hooks! { lifetimes:
     [vkDestroyDevice](device, next; handle, allocator: Opaque) {
-        device.remove();
+        let _device = device.remove();
         next(handle, allocator);
     }
 
@@ -50,7 +50,7 @@ hooks! { lifetimes:
     [vkDestroyCommandPool](device, next; handle, pool: Object, allocator: Opaque) {
         let (_, members) = lock(&device.command_pools).remove(&pool).unzip();
         for buffer in members.into_iter().flatten() {
-            write(&device.command_buffers).remove(&buffer);
+            device.command_buffers.remove(buffer);
         }
         next(handle, pool, allocator);
     }
@@ -63,8 +63,8 @@ hooks! { lifetimes:
             && let Some((pool, members)) = lock(&device.command_pools).get_mut(&info.command_pool)
         {
             for &buffer in vk::slice(buffers, info.command_buffer_count) {
-                let state = Arc::new(Mutex::new(CommandBuffer::new(buffer, *pool)));
-                write(&device.command_buffers).insert(buffer, state);
+                let state = Mutex::new(CommandBuffer::new(buffer, *pool));
+                device.command_buffers.insert(buffer, state);
                 members.insert(buffer);
             }
         }
@@ -74,7 +74,7 @@ hooks! { lifetimes:
     [vkFreeCommandBuffers](device, next; handle, pool: Object, count: u32, buffers: *const Handle) {
         if let Some((_, members)) = lock(&device.command_pools).get_mut(&pool) {
             for buffer in vk::slice(buffers, count) {
-                write(&device.command_buffers).remove(buffer);
+                device.command_buffers.remove(*buffer);
                 members.remove(buffer);
             }
         }

@@ -46,7 +46,7 @@ macro_rules! hooks {
             // SAFETY: the program has kept Vulkan's rules, and the next layer's function of this
             // name has this signature.
             unsafe {
-                if let Some($device) = &$crate::device::Device::of($handle)
+                if let Some($device) = $crate::device::Device::of($handle)
                     && let Some(next) = $device.next.$module.$name
                 {
                     let $next: unsafe extern "system" fn(

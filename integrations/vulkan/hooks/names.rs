@@ -1,8 +1,8 @@
 //! What compute pipelines are called.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::lookup::HandleMap;
 use crate::sys::{read, write};
 use crate::vk::{self, Object, Opaque, Status};
 
@@ -32,8 +32,8 @@ impl Name {
 #[derive(Default)]
 pub struct Names {
     /// The hash of each shader module's code.
-    modules: HashMap<Object, u32>,
-    pub pipelines: HashMap<Object, Name>,
+    modules: HandleMap<Object, u32>,
+    pub pipelines: HandleMap<Object, Name>,
 }
 
 /// FNV-1a over words. It is the same in every run, so that two runs can be compared.

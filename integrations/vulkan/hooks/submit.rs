@@ -95,7 +95,7 @@ unsafe fn submit<Info: SubmitInfo>(
         // SAFETY: as the caller has promised.
         let (entries, has_masks) = unsafe { (info.entries(), info.has_device_masks()) };
         let recordings: Vec<_> = (entries.iter())
-            .filter_map(|entry| device.command_buffer(Info::command_buffer(entry)))
+            .filter_map(|entry| device.command_buffers.get(Info::command_buffer(entry)))
             .filter_map(|state| lock(&state).finished.clone())
             .collect();
         let obstacle = has_masks.then_some(Untimed::DeviceGroup);
