@@ -28,6 +28,11 @@ fn service(name: &str) -> common::Result<(Dispatch, Guard)> {
     ))
 }
 
+/// A flush gives up on a slow machine, but leaves its spans queued.
+fn patiently(flush: impl Fn() -> tenzr::Result<()>) -> tenzr::Result<()> {
+    (0..10).fold(flush(), |outcome, _| outcome.or_else(|_| flush()))
+}
+
 fn main() -> common::Result<()> {
     let ((gateway, gateway_guard), (worker, worker_guard)) =
         (service("gateway")?, service("worker")?);
@@ -93,11 +98,9 @@ fn main() -> common::Result<()> {
 
     let flush = || -> common::Result<()> {
         device.poll(wgpu::PollType::wait_indefinitely())?;
-        // A flush gives up on a slow machine, but leaves its spans queued.
-        while gpu.flush().is_err() {}
-        for guard in [&worker_guard, &gateway_guard] {
-            while guard.flush().is_err() && guard.stats().lost() == 0 {}
-        }
+        patiently(|| gpu.flush())?;
+        patiently(|| worker_guard.flush())?;
+        patiently(|| gateway_guard.flush())?;
         Ok(())
     };
     flush()?;
