@@ -145,7 +145,9 @@ impl Started {
     /// lock, and stays in registers.
     #[inline(always)]
     fn usual_parent(&self, span: &Attributes<'_>) -> Option<SpanContext> {
-        (span.is_contextual() && self.is_plain).then(|| self.handle.spans().lock_free_parent())?
+        (span.is_contextual() && self.is_plain)
+            .then(|| self.handle.spans().lock_free_parent())?
+            .filter(SpanContext::is_span)
     }
 
     #[inline(never)]

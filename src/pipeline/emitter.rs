@@ -59,12 +59,19 @@ impl Emitter {
             return count_orphan();
         }
         let queue = &self.queue;
-        self.with_lane(|lane| {
-            queue.write(lane, |batch| match span.is_plain() {
-                true => batch.push(span.view()),
-                false => queue.push_any(batch, span),
-            });
-        });
+        self.with_lane(
+            #[inline(always)]
+            |lane| {
+                queue.write(
+                    lane,
+                    #[inline(always)]
+                    |batch| match span.is_plain() {
+                        true => batch.push(span.view()),
+                        false => queue.push_any(batch, span),
+                    },
+                );
+            },
+        );
     }
 
     pub fn note(&self, note: Note) {
@@ -78,18 +85,26 @@ impl Emitter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_lane(&self, mut write: impl FnMut(&Lane)) {
-        let written = LANES.try_with(|lanes| {
-            let mut lanes = lanes.try_borrow_mut().ok()?;
-            let index = lanes.iter().position(|own| own.pipeline == self.pipeline);
-            let index = index.unwrap_or_else(|| self.add_lane(&mut lanes));
-            write(&lanes[index].lane);
-            Some(())
-        });
+        let written = LANES.try_with(
+            #[inline(always)]
+            |lanes| {
+                let mut lanes = lanes.try_borrow_mut().ok()?;
+                let index = lanes.iter().position(|own| own.pipeline == self.pipeline);
+                let index = index.unwrap_or_else(|| self.add_lane(&mut lanes));
+                write(&lanes[index].lane);
+                Some(())
+            },
+        );
         if !matches!(written, Ok(Some(()))) {
-            write(&self.queue.common_lane);
+            self.with_common_lane(write);
         }
+    }
+
+    #[cold]
+    fn with_common_lane(&self, write: impl FnOnce(&Lane)) {
+        write(&self.queue.common_lane);
     }
 
     #[cold]

@@ -136,7 +136,7 @@ impl Queue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, lane: &Lane, push: impl FnOnce(&mut Batch)) {
         let mut buffer = lane.buffers.lock_either();
         let was_empty = buffer.batch.is_empty();

@@ -36,14 +36,23 @@ impl Batch {
     /// Copies a span in. It must be within [`Self::MAX_SPAN_BYTES`].
     #[inline(always)]
     pub fn push(&mut self, span: SpanView<'_>) {
-        let [a, b, c, d] = span.texts;
-        let runs = [span.attributes.bytes, b, span.extras, a, c, d];
+        let [name, thread_name, status, tracestate] = span.texts;
+        let rare = [span.extras, name, status, tracestate];
+        let runs = [
+            span.attributes.bytes,
+            thread_name,
+            span.extras,
+            name,
+            status,
+            tracestate,
+        ];
 
+        memory::prefetch_past::<3, _>(&self.entries, 2 * size_of::<Entry>());
+        memory::prefetch_past::<2, _>(&self.bytes, 256);
         self.bytes.extend_from_slice(span.attributes.bytes);
-        wire::put_run(&mut self.bytes, b);
-        // Most spans have none of these.
-        if span.extras.len() | a.len() | c.len() | d.len() != 0 {
-            self.push_runs([span.extras, a, c, d]);
+        wire::put_run(&mut self.bytes, thread_name);
+        if rare.iter().any(|run| !run.is_empty()) {
+            self.push_runs(rare);
         }
         self.entries.push(Entry {
             head: *span.head,
@@ -91,8 +100,8 @@ impl Batch {
                 (run, rest) = rest.split_at(entry.lens[index] as usize);
                 run
             };
-            let (attributes, b, extras) = (next(0), next(1), next(2));
-            let (a, c, d) = (next(3), next(4), next(5));
+            let (attributes, thread_name, extras) = (next(0), next(1), next(2));
+            let (name, status, tracestate) = (next(3), next(4), next(5));
             SpanView {
                 head: &entry.head,
                 attributes: AttributesView {
@@ -102,7 +111,7 @@ impl Batch {
                     dropped: entry.dropped_attributes,
                 },
                 extras,
-                texts: [a, b, c, d],
+                texts: [name, thread_name, status, tracestate],
             }
         })
     }

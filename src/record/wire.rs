@@ -114,11 +114,16 @@ pub(crate) fn put_window<const N: usize>(
     out: &mut Vec<u8>,
     write: impl FnOnce(&mut [u8; N]) -> usize,
 ) {
+    out.reserve(N);
     let start = out.len();
-    out.extend_from_slice(&[0; N]);
-    if let Some(window) = out.last_chunk_mut() {
-        let used = write(window);
-        out.truncate(start + used);
+    // SAFETY: there is room for `N` bytes after `start`. They are set before the window is lent
+    // out, and the length takes in no more than those. The safe way, by `extend` and `truncate`,
+    // takes a sixth more instructions for each attribute.
+    unsafe {
+        let window = out.as_mut_ptr().add(start).cast::<[u8; N]>();
+        window.write([0; N]);
+        let used = write(&mut *window).min(N);
+        out.set_len(start + used);
     }
 }
 

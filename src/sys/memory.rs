@@ -1,4 +1,19 @@
-//! Giving memory back to the system.
+//! Fetching memory into the cache, and giving it back to the system.
+
+/// Has the processor fetch `LINES` cache lines for writing, from `ahead_bytes` past the end of
+/// `run`. A buffer that another core has just read is otherwise fetched line by line, while the
+/// writer waits. The address need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch_past<const LINES: usize, T>(run: &[T], ahead_bytes: usize) {
+    let start = run.as_ptr_range().end.wrapping_byte_add(ahead_bytes);
+    for _line in (0..LINES).map(|index| start.wrapping_byte_add(64 * index)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+        }
+    }
+}
 
 /// Frees a buffer, and on Linux returns its whole pages to the system.
 ///

@@ -182,10 +182,13 @@ impl Outbox {
         }
     }
 
-    /// A nearly full buffer goes as it is, and comes back when its request is done. Anything else is
-    /// copied out, since the budget counts a request's bytes and not its buffer's.
+    /// A nearly full buffer goes as it is, and comes back when its request is done. So does a large
+    /// request that is the only one. Anything else is copied out, since the budget counts a
+    /// request's bytes and not its buffer's.
     fn take_open(&mut self) -> Bytes {
-        if self.open.len() < REQUEST_BYTES - REQUEST_BYTES / 8 {
+        let is_alone = self.waiting.is_empty() && self.in_flight.is_empty();
+        let eighths = if is_alone { 2 } else { 7 };
+        if self.open.len() < REQUEST_BYTES / 8 * eighths {
             let copy = Bytes::copy_from_slice(&self.open);
             self.open.clear();
             self.open.shrink_to(BUFFER_BYTES);

@@ -7,6 +7,7 @@ use crate::record::wire::{self, BYTES, Fields, span, tag};
 use crate::record::{
     Attributes, AttributesView, SpanId, SpanView, StatusCode, Track, Value, key_bit, keys,
 };
+use crate::sys::memory;
 
 pub(crate) const SCOPE_NAME: &str = "tenzr";
 pub(crate) const SCOPE_VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -131,6 +132,7 @@ impl Encoder {
 
     /// Appends one span.
     pub fn encode(&mut self, span: &SpanView<'_>, out: &mut Vec<u8>) {
+        memory::prefetch_past::<5, _>(out, 1024);
         wire::put_message(out, Self::SPAN, |out| self.write(span, out));
     }
 
@@ -166,7 +168,9 @@ impl Encoder {
                 len + 8
             }
         });
-        wire::put_bytes(out, span::NAME, view.name_bytes());
+        let name = view.name_bytes();
+        wire::put_header(out, span::NAME, name.len());
+        wire::put_run(out, name);
         if !tracestate.is_empty() {
             wire::put_bytes(out, span::TRACE_STATE, tracestate);
         }

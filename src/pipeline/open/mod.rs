@@ -224,39 +224,59 @@ impl OpenSpans {
         first: impl FnOnce(&FirstEntry) -> bool,
         again: impl FnOnce(&mut OpenSpan, &FirstEntry),
     ) {
-        self.with_slot(key, |slot| {
-            if slot.is_recording() && !first(&slot.first) {
-                again(&mut *slot.lock_as(key)?, &slot.first);
-            }
-            Some(())
-        });
+        self.with_slot(
+            key,
+            #[inline(always)]
+            |slot| {
+                if slot.is_recording() && !first(&slot.first) {
+                    Self::cross_again(slot, key, again);
+                }
+                Some(())
+            },
+        );
+    }
+
+    #[inline(never)]
+    fn cross_again(slot: &Slot, key: SpanKey, again: impl FnOnce(&mut OpenSpan, &FirstEntry)) {
+        if let Some(mut span) = slot.lock_as(key) {
+            again(&mut span, &slot.first);
+        }
     }
 
     /// Closes the span and emits it. Any thread may call it. Returns false if it was not open.
     #[inline]
     pub(crate) fn end(&self, key: SpanKey) -> bool {
-        let end = |slot: &Slot| {
-            if slot.is_bare() {
-                slot.vacate();
-                return Some(());
-            }
-            let mut span = slot.lock_as(key)?;
-            if span.is_recording() {
-                span.finish(&slot.first);
-                self.emitter.emit(&span.record);
-            }
-            if span.record.batch().is_some() {
-                self.leave_batch(&mut span);
-            }
-            span.record.release_beyond(slot.keep_bytes());
-            slot.vacate();
-            drop(span);
-            if slot.is_overflow {
-                self.table.overflow.remove(key);
-            }
-            Some(())
-        };
-        self.with_slot(key, end).is_some()
+        self.with_slot(
+            key,
+            #[inline(always)]
+            |slot| match slot.is_bare() {
+                true => {
+                    slot.vacate();
+                    Some(())
+                }
+                false => self.end_locked(slot, key),
+            },
+        )
+        .is_some()
+    }
+
+    #[inline(never)]
+    fn end_locked(&self, slot: &Slot, key: SpanKey) -> Option<()> {
+        let mut span = slot.lock_as(key)?;
+        if span.is_recording() {
+            span.finish(&slot.first);
+            self.emitter.emit(&span.record);
+        }
+        if span.record.batch().is_some() {
+            self.leave_batch(&mut span);
+        }
+        span.record.release_beyond(slot.keep_bytes());
+        slot.vacate();
+        drop(span);
+        if slot.is_overflow {
+            self.table.overflow.remove(key);
+        }
+        Some(())
     }
 
     /// Moves a span under a parent from another process.
