@@ -15,11 +15,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    source: Option<Arc<Source>>,
+    source: Option<Arc<Cause>>,
 }
 
 /// A source is only ever read, so a panic cannot leave it half changed.
-type Source = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
+type Cause = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
 
 /// The broad cause of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -379,7 +379,7 @@ impl ProfileSummary {
         let all = self
             .hardware
             .iter()
-            .flat_map(|it| it.throttling.iter().map(move |spell| (it, spell)));
+            .flat_map(|device| device.throttling.iter().map(move |spell| (device, spell)));
         all.filter(|(_, spell)| !spell.slow_kernels.is_empty()).map(|(device, spell)| {
             let kernels = spell.slow_kernels.iter().take(3).map(|name| quoted(name));
             format!(

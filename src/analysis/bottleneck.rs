@@ -124,16 +124,19 @@ impl ProfileSummary {
     /// the primary bottleneck. What the profiler takes to start and stop is left out.
     pub fn identify_bottlenecks(&self) -> BottleneckReport {
         let total = |figure: fn(&DeviceSummary) -> f64| sum(self.devices.iter().map(figure));
-        let (busy_us, collective_us) = (total(|it| it.busy_us), total(|it| it.collective_us));
-        let hidden_us = collective_us - total(|it| it.exposed_collective_us);
+        let (busy_us, collective_us) = (
+            total(|device| device.busy_us),
+            total(|device| device.collective_us),
+        );
+        let hidden_us = collective_us - total(|device| device.exposed_collective_us);
         BottleneckReport {
             primary_bottleneck: self
                 .parts()
                 .first()
                 .map_or(Bottleneck::NoDeviceWork, |part| part.0),
             compute_to_comm_ratio: (collective_us > 0.0)
-                .then(|| total(|it| it.compute_us) / collective_us),
-            memory_transfer_pct: percent(total(|it| it.transfer_us), busy_us),
+                .then(|| total(|device| device.compute_us) / collective_us),
+            memory_transfer_pct: percent(total(|device| device.transfer_us), busy_us),
             collective_comm_pct: percent(collective_us, busy_us),
             collective_overlap_pct: (collective_us > 0.0)
                 .then(|| percent(hidden_us.max(0.0), collective_us)),

@@ -30,8 +30,8 @@ pub(super) fn hardware(trace: &Trace) -> Vec<HardwareSummary> {
         let samples = |name: &str| {
             counters
                 .iter()
-                .find(|it| it.name == name)
-                .map(|it| &it.samples[..])
+                .find(|counter| counter.name == name)
+                .map(|counter| &counter.samples[..])
         };
         let peak = |name: &str| {
             samples(name)?

@@ -32,7 +32,7 @@ impl ProfileSummary {
             "devices": list(&self.devices, device),
             "kernels": list(&self.kernels, work),
             "transfers": list(&self.transfers, work),
-            "host_spans": list(&self.host_spans, |it| fields!(it; name, count, total_us, self_us, is_sync)),
+            "host_spans": list(&self.host_spans, |span| fields!(span; name, count, total_us, self_us, is_sync)),
             "hardware": list(&self.hardware, hardware),
             "bottleneck": fields!(found; compute_to_comm_ratio, memory_transfer_pct, collective_comm_pct,
                 collective_overlap_pct, recommendations;
@@ -58,7 +58,7 @@ fn work(it: &KernelSummary) -> Value {
 
 fn hardware(it: &HardwareSummary) -> Value {
     fields!(it; name, energy_j, peak_power_w, peak_memory_bytes;
-        "throttling": list(&it.throttling, |it| fields!(it; reason, duration_us, slow_kernels)))
+        "throttling": list(&it.throttling, |spell| fields!(spell; reason, duration_us, slow_kernels)))
 }
 
 fn change(it: &Change) -> Value {

@@ -21,7 +21,9 @@ pub(super) fn remove_copies(trace: &mut Trace) {
         let identity = |event: &Event| (event.name, event.track);
         work.sort_by_key(|event| (identity(event), batch_of(event)));
         for namesakes in work.chunk_by(|a, b| identity(a) == identity(b)) {
-            let copies = namesakes[1..].iter().filter(|it| batch_of(it).is_some());
+            let copies = namesakes[1..]
+                .iter()
+                .filter(|namesake| batch_of(namesake).is_some());
             removed.extend(copies.map(|copy| copy.serial));
             let batch = namesakes.last().and_then(|last| batch_of(last));
             let is_original = batch_of(namesakes[0]).is_none();

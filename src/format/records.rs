@@ -293,7 +293,7 @@ fn put_attributes(out: &mut Vec<u8>, span: SpanView) {
         }
     };
     let head = span.head;
-    if let Some((file, line)) = head.callsite.and_then(|it| it.file().zip(it.line())) {
+    if let Some((file, line)) = head.callsite.and_then(|site| site.file().zip(site.line())) {
         add(keys::CODE_FILE, file.into());
         add(keys::CODE_LINE, line.into());
     }

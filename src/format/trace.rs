@@ -348,8 +348,11 @@ impl Trace {
 
     /// Every time of an event, an arrow or a sample, in no order.
     pub(super) fn times_ns(&self) -> impl Iterator<Item = i64> {
-        let edges = self.events.iter().flat_map(|it| [it.start_ns, it.end_ns]);
-        let samples = self.counters.iter().flat_map(|it| &it.samples);
+        let edges = self
+            .events
+            .iter()
+            .flat_map(|event| [event.start_ns, event.end_ns]);
+        let samples = self.counters.iter().flat_map(|counter| &counter.samples);
         edges
             .chain(self.flows.iter().map(|flow| flow.time_ns))
             .chain(samples.map(|sample| sample.0))

@@ -47,7 +47,7 @@ impl Reserve {
         };
         let severity = slowdown
             .filter(|&it| it >= 2.0)
-            .map_or(0.0, |it| it.log2() / 4.0);
+            .map_or(0.0, |ratio| ratio.log2() / 4.0);
         let outlier = Self::ORDINARY - (Self::ORDINARY - Self::WORST_OUTLIER) * severity.min(1.0);
         Self(rarity.min(outlier))
     }
@@ -164,7 +164,7 @@ impl Budget {
     }
 
     fn forget_idle_traces(&mut self) {
-        let mut times: Vec<_> = self.traces.values().map(|it| it.touched_ns).collect();
+        let mut times: Vec<_> = self.traces.values().map(|trace| trace.touched_ns).collect();
         let (_, &mut median_ns, _) = times.select_nth_unstable(MAX_TRACES / 2);
         self.traces.retain(|_, it| it.touched_ns > median_ns);
         self.waiting.retain(|(id, _)| self.traces.contains_key(id));
@@ -174,11 +174,20 @@ impl Budget {
     /// many, and their summaries would use up the budget.
     pub fn summarize(&mut self, mut more: Summary) {
         let trace_id = more.context.trace_id;
-        let Some(trace) = self.traces.get_mut(&trace_id).filter(|it| it.exported != 0) else {
+        let Some(trace) = self
+            .traces
+            .get_mut(&trace_id)
+            .filter(|trace| trace.exported != 0)
+        else {
             return;
         };
         trace.touched_ns = self.settled_ns;
-        if more.limited && !trace.summary.as_ref().is_some_and(|it| it.limited) {
+        if more.limited
+            && !trace
+                .summary
+                .as_ref()
+                .is_some_and(|summary| summary.limited)
+        {
             self.waiting.push((trace_id, self.settled_ns));
         }
         // A summary can wait for good, and its batch must not wait with it. One that no limit has
@@ -218,7 +227,11 @@ impl Budget {
             since(opened_ns) >= MAX_SUMMARY_AGE_NS || since(trace.touched_ns) >= QUIET_NS
         };
         let due = self.waiting.iter().position(|(id, opened_ns)| {
-            flushing || self.traces.get(id).is_some_and(|it| is_due(it, *opened_ns))
+            flushing
+                || self
+                    .traces
+                    .get(id)
+                    .is_some_and(|trace| is_due(trace, *opened_ns))
         })?;
         let ((trace_id, _), cost) = (self.waiting.remove(due), self.cost(1));
         let trace = self.traces.get_mut(&trace_id)?;

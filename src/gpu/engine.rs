@@ -11,7 +11,7 @@ use super::placement::{DeviceClock, Storage};
 use super::selection::Selector;
 use super::spans::{Conditions, Judged, Writer};
 use super::{DeviceInfo, GpuStats, Loss, Scope, Timing, endless};
-use crate::pipeline::{Handle, Source};
+use crate::pipeline::{Flushable, Handle};
 use crate::record::{Allowance, Named, Note, SpanContext, TraceId};
 use crate::sys::clock::now_ns;
 use crate::sys::process::Birthplace;
@@ -51,7 +51,7 @@ struct Siblings {
 #[derive(Debug)]
 pub(crate) struct Engine {
     device: DeviceInfo,
-    source: Weak<dyn Source>,
+    source: Weak<dyn Flushable>,
     birthplace: Birthplace,
     capture: AtomicBool,
     /// Some work was passed over, because its trace was not sampled.
@@ -67,7 +67,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     /// `source` is the front end, which pipelines call when they flush.
-    pub fn new(device: DeviceInfo, settings: Settings, source: Weak<dyn Source>) -> Arc<Self> {
+    pub fn new(device: DeviceInfo, settings: Settings, source: Weak<dyn Flushable>) -> Arc<Self> {
         device.begin_life();
         Arc::new(Self {
             device,
@@ -396,8 +396,8 @@ impl Engine {
         };
         GpuStats {
             clock_uncertainty: state.clock.uncertainty_ns().map(Duration::from_nanos),
-            memory_allocated_bytes: state.memory.map(|it| it.0),
-            memory_reserved_bytes: state.memory.map(|it| it.1),
+            memory_allocated_bytes: state.memory.map(|memory| memory.0),
+            memory_reserved_bytes: state.memory.map(|memory| memory.1),
             kernels: state.selector.table.snapshot(),
             ..state.selector.counts.clone()
         }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::calibration::{Bound, Calibration, Fit};
 use super::counter::{ClockReading, Counter, Period};
-use super::scope::{Fault, Interval, Scope, Source, Timing, Window};
+use super::scope::{Fault, Interval, Scope, TimedBy, Timing, Window};
 
 /// A reading this far outside what the calibration allows is garbage, not calibration error.
 const OUTLIER_NS: u64 = 1_000_000;
@@ -158,7 +158,7 @@ impl DeviceClock {
             scopes[reading.index].timing = Timing::Placed(Interval {
                 start_ns: place(reading.start_ns),
                 end_ns: place(reading.end_ns),
-                source: Source::Device,
+                source: TimedBy::Device,
                 below_resolution: measured_ns < 2 * i128::from(self.resolution_ns),
             });
         }

@@ -142,7 +142,7 @@ impl Timing {
         Self::Placed(Interval {
             start_ns,
             end_ns,
-            source: Source::Host,
+            source: TimedBy::Host,
             below_resolution: false,
         })
     }
@@ -168,7 +168,7 @@ pub(crate) struct Window {
 pub(crate) struct Interval {
     pub start_ns: u64,
     pub end_ns: u64,
-    pub source: Source,
+    pub source: TimedBy,
     /// Shorter than two steps of the device's counter.
     pub below_resolution: bool,
 }
@@ -181,13 +181,13 @@ impl Interval {
 
 /// Where an interval comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum TimedBy {
     Device,
     Children,
     Host,
 }
 
-impl Source {
+impl TimedBy {
     pub fn name(self) -> &'static str {
         match self {
             Self::Device => "device",

@@ -3,7 +3,7 @@
 use super::GpuStats;
 use super::budget::{Budget, Omitted, Refusal, Reserve, Summary};
 use super::config::Settings;
-use super::scope::{Interval, Scope, ScopeKind, Source, Timing};
+use super::scope::{Interval, Scope, ScopeKind, TimedBy, Timing};
 use super::stats::{Comparison, Table};
 use crate::record::TraceId;
 
@@ -103,7 +103,7 @@ impl Selector {
                 let extent = self.verdicts[outer].interval.get_or_insert(inner);
                 extent.start_ns = extent.start_ns.min(inner.start_ns);
                 extent.end_ns = extent.end_ns.max(inner.end_ns);
-                extent.source = Source::Children;
+                extent.source = TimedBy::Children;
                 extent.below_resolution &= inner.below_resolution;
             }
         }
@@ -145,7 +145,12 @@ impl Selector {
     }
 
     fn carrier(&self, scopes: &[Scope], index: usize, root: usize) -> Option<usize> {
-        let trace_id = |root: usize| scopes[root].context.as_ref().map(|it| it.trace_id);
+        let trace_id = |root: usize| {
+            scopes[root]
+                .context
+                .as_ref()
+                .map(|context| context.trace_id)
+        };
         let outer = scopes[index].enclosing.filter(|&outer| outer < index)?;
         let above = &self.verdicts[outer];
         let nearest = above.interval.map(|_| outer).or(above.carrier);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::budget::{Omitted, Summary};
 use super::device::DeviceInfo;
-use super::scope::{Interval, Scope, ScopeKind, Source};
+use super::scope::{Interval, Scope, ScopeKind, TimedBy};
 use super::selection::{Selector, Verdict};
 use crate::record::keys::gpu as keys;
 use crate::record::{Allowance, Attributes, Class, Extent, SpanHead, SpanId, SpanRecord, Track};
@@ -66,13 +66,16 @@ impl Writer {
         let judged = batch.scopes.iter().zip(&batch.selector.verdicts);
         for (index, (scope, verdict)) in judged.enumerate() {
             let outer = scope.enclosing.and_then(|at| self.written.get(at));
-            let launch_ns = scope.submitted_ns.or(outer.map(|it| it.1)).unwrap_or(0);
+            let launch_ns = scope
+                .submitted_ns
+                .or(outer.map(|outer| outer.1))
+                .unwrap_or(0);
             let context = verdict
                 .root
                 .and_then(|at| batch.scopes[at].context.as_ref());
             let served = context.and_then(|context| context.batch());
             if let (Some(served), Some(interval), None) = (served, verdict.interval, verdict.parent)
-                && interval.source != Source::Host
+                && interval.source != TimedBy::Host
             {
                 let extent = Extent {
                     start_ns: interval.start_ns,
@@ -99,7 +102,7 @@ impl Writer {
             head.thread_id = scope.thread_id;
             head.export = verdict.export;
             head.marks = u8::from(verdict.is_outlier) * SpanHead::OUTLIER;
-            if interval.source != Source::Host {
+            if interval.source != TimedBy::Host {
                 let (device, stream) = (batch.device.ordinal, scope.stream);
                 head.track = Track::Device { device, stream };
             }
@@ -180,7 +183,7 @@ fn describe(
             out.set(keys::WORKGROUP_COUNT, work.dispatches.workgroups);
         }
     }
-    if scope.enclosing.is_none() && interval.source != Source::Host {
+    if scope.enclosing.is_none() && interval.source != TimedBy::Host {
         if let Some(submitted_ns) = scope.submitted_ns {
             let wait_ns = interval.start_ns.saturating_sub(submitted_ns);
             out.set(keys::QUEUE_WAIT_US, micros(wait_ns));

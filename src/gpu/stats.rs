@@ -64,8 +64,8 @@ impl GpuStats {
     /// The entry with this label. Where a transfer or a wait shares a kernel's label, it is the
     /// kernel's.
     pub fn kernel(&self, label: &str) -> Option<&KernelStats> {
-        let found = self.kernels.iter().filter(|it| it.label == label);
-        found.min_by_key(|it| it.kind as usize)
+        let found = self.kernels.iter().filter(|kernel| kernel.label == label);
+        found.min_by_key(|kernel| kernel.kind as usize)
     }
 }
 

@@ -100,7 +100,8 @@ fn add_power(probe: &mut Probe, hwmon: &Path) {
         probe.energy_files(field::POWER, vec![(file, Counter::default())]);
     }
     // Intel's `max` is the sustained limit, and its `cap` the one for bursts. AMD has only `cap`.
-    let limits = ["power1_max", "power2_max", "power1_cap", "power2_cap"].map(|it| hwmon.join(it));
+    let limits =
+        ["power1_max", "power2_max", "power1_cap", "power2_cap"].map(|file| hwmon.join(file));
     let limits: Vec<_> = limits.into_iter().filter(|file| file.exists()).collect();
     probe.paced(Category::Power, SLOW, move |_, out| {
         let mut watts = limits.iter().filter_map(|file| sysfs::scaled(file, 1e6));

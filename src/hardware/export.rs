@@ -103,7 +103,7 @@ impl Series {
         let energy_before_j = device
             .samples()
             .rev()
-            .find_map(|it| it.get(field::ENERGY_USED.name));
+            .find_map(|sample| sample.get(field::ENERGY_USED.name));
         Self {
             kind: device.kind(),
             source: format!("{} {}", device.id(), device.name()),

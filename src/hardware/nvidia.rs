@@ -198,7 +198,7 @@ fn add_properties(probe: &mut Probe, gpu: &Gpu) {
     let architecture = gpu.architecture().ok();
     probe.text(
         "architecture",
-        architecture.filter(|it| *it != DeviceArchitecture::Unknown),
+        architecture.filter(|known| *known != DeviceArchitecture::Unknown),
     );
     probe.text(
         "compute_capability",

@@ -32,7 +32,7 @@ fn port(card: &Card) -> Option<PathBuf> {
     let mut bridges = gpu
         .ancestors()
         .skip(1)
-        .take_while(|bridge| vendor(bridge).is_some_and(|it| Some(it) == vendor(&gpu)));
+        .take_while(|bridge| vendor(bridge).is_some_and(|id| Some(id) == vendor(&gpu)));
     let switch = bridges.nth(1).map(Path::to_owned);
     switch.or_else(|| (card.uevent("DRIVER") == Some("amdgpu")).then_some(gpu))
 }

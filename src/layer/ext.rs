@@ -260,7 +260,7 @@ fn change_carried(span: &Span, change: impl Fn(&mut Carried) -> Result<()>) -> R
 fn joined(headers: &HeaderMap, name: &str) -> Option<String> {
     let lines = headers.get_all(name).iter();
     let lines: Vec<_> = lines
-        .map(|it| String::from_utf8_lossy(it.as_bytes()))
+        .map(|value| String::from_utf8_lossy(value.as_bytes()))
         .collect();
     (!lines.is_empty()).then(|| lines.join(","))
 }
@@ -285,7 +285,7 @@ impl SpanExt for Span {
     }
 
     fn tracestate(&self) -> Option<String> {
-        Some(carried(self)?.tracestate.clone()).filter(|it| !it.is_empty())
+        Some(carried(self)?.tracestate.clone()).filter(|state| !state.is_empty())
     }
 
     fn set_baggage(&self, header: &str) -> Result<()> {
@@ -295,7 +295,7 @@ impl SpanExt for Span {
     }
 
     fn baggage(&self) -> Option<String> {
-        Some(w3c::format_baggage(&carried(self)?.baggage)).filter(|it| !it.is_empty())
+        Some(w3c::format_baggage(&carried(self)?.baggage)).filter(|header| !header.is_empty())
     }
 
     fn set_baggage_item(&self, key: &str, value: &str) -> Result<()> {
@@ -318,7 +318,7 @@ impl SpanExt for Span {
 
     fn baggage_item(&self, key: &str) -> Option<String> {
         let carried = carried(self)?;
-        let item = carried.baggage.iter().find(|it| it.key == key)?;
+        let item = carried.baggage.iter().find(|item| item.key == key)?;
         Some(item.value.clone())
     }
 
@@ -332,12 +332,12 @@ impl SpanExt for Span {
                 "there is more than one",
             )),
             Some(header) => self.set_traceparent(&header).and_then(|()| {
-                joined(headers, w3c::TRACESTATE).map_or(Ok(()), |it| self.set_tracestate(&it))
+                joined(headers, w3c::TRACESTATE).map_or(Ok(()), |state| self.set_tracestate(&state))
             }),
             None => Ok(()),
         };
         let baggage = joined(headers, w3c::BAGGAGE).filter(|_| settings.propagate_baggage);
-        trace.and(baggage.map_or(Ok(()), |it| self.set_baggage(&it)))
+        trace.and(baggage.map_or(Ok(()), |header| self.set_baggage(&header)))
     }
 
     fn inject_headers(&self, headers: &mut HeaderMap) {
@@ -347,7 +347,7 @@ impl SpanExt for Span {
         let settings = handle.settings();
         // An empty value removes the header, which may be left from another trace.
         let mut put = |name: &'static str, value: Option<String>| match value
-            .and_then(|it| HeaderValue::try_from(it).ok())
+            .and_then(|text| HeaderValue::try_from(text).ok())
         {
             Some(value) => drop(headers.try_insert(name, value)),
             None => drop(headers.remove(name)),

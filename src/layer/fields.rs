@@ -162,7 +162,10 @@ impl ErrorText {
     pub fn set_exception(&self, attributes: &mut Attributes) {
         attributes.set(keys::EXCEPTION_MESSAGE, self.message.as_str());
         if !self.sources.is_empty() {
-            let causes = self.sources.iter().map(|it| format!("\nCaused by: {it}"));
+            let causes = self
+                .sources
+                .iter()
+                .map(|cause| format!("\nCaused by: {cause}"));
             let trace = self.message.clone() + &causes.collect::<String>();
             attributes.set(keys::EXCEPTION_STACKTRACE, trace.as_str());
         }

@@ -35,9 +35,9 @@ impl Drop for Stack {
     fn drop(&mut self) {
         for Pushed { key, handle, .. } in self.0.drain(..).rev() {
             let Some(handle) = handle else { continue };
-            handle
-                .spans()
-                .with_span(key, |it| it.record.attributes.set(keys::UNFINISHED, true));
+            handle.spans().with_span(key, |open| {
+                open.record.attributes.set(keys::UNFINISHED, true)
+            });
             handle.spans().exit(key);
             handle.spans().end(key);
         }
@@ -52,7 +52,9 @@ thread_local! {
 
 /// `None` while the thread's own destructors run.
 fn with_stack<T>(change: impl FnOnce(&mut Vec<Pushed>) -> Option<T>) -> Option<T> {
-    STACK.try_with(|it| change(&mut it.borrow_mut().0)).ok()?
+    STACK
+        .try_with(|stack| change(&mut stack.borrow_mut().0))
+        .ok()?
 }
 
 fn push(key: SpanKey, name: &str) -> Option<usize> {
@@ -144,7 +146,7 @@ impl Drop for RangeGuard {
             return;
         }
         let own = with_stack(|stack| {
-            let index = stack.iter().rposition(|it| it.key == self.key)?;
+            let index = stack.iter().rposition(|pushed| pushed.key == self.key)?;
             Some(stack.remove(index))
         });
         own.map(Pushed::close);

@@ -74,7 +74,7 @@ impl Parent {
     /// Runs `work` as if this thread were in the parent. The marks, ranges, device records and
     /// `tracing` spans that it begins go under it.
     pub fn in_scope<T>(&self, work: impl FnOnce() -> T) -> T {
-        let handle = Handle::current().filter(|it| !it.is_orphaned());
+        let handle = Handle::current().filter(|handle| !handle.is_orphaned());
         let _entered = handle.map(|handle| {
             let (key, context) = (SpanKey::unique(), self.context(&handle));
             handle.spans().begin(key, None, Class::Span, |open| {

@@ -59,7 +59,7 @@ impl Interned {
         let known = self
             .last
             .get(position)
-            .filter(|it| it.key.as_str().as_bytes() == key);
+            .filter(|attribute| attribute.key.as_str().as_bytes() == key);
         match (known, value.tag) {
             (Some(last), tags::INT) => {
                 return Some(KeyValue::new(last.key.clone(), value.number as i64));
@@ -194,8 +194,8 @@ fn convert(fields: Fields<'_>, scope: &InstrumentationScope, strings: &mut Inter
     let (mut trace_id, mut span_id, mut flags, mut tracestate) = (0, 0, 0, "");
     for field in fields {
         let (message, count) = (Fields(field.bytes), field.number as u32);
-        let count_in = |tag| message.get(tag).map_or(0, |it| it.number as u32);
-        let text_in = |tag| message.get(tag).map_or("", |it| it.text());
+        let count_in = |tag| message.get(tag).map_or(0, |field| field.number as u32);
+        let text_in = |tag| message.get(tag).map_or("", |field| field.text());
         match field.tag {
             span::ATTRIBUTE => {
                 if let Some(attribute) = strings.attribute_at(data.attributes.len(), field.bytes) {

@@ -43,7 +43,7 @@ impl Reply {
     pub fn wait(&self, timeout: Duration) -> Option<Result<()>> {
         let waited = self
             .ready
-            .wait_timeout_while(lock(&self.answer), timeout, |it| it.is_none());
+            .wait_timeout_while(lock(&self.answer), timeout, |answer| answer.is_none());
         waited.unwrap_or_else(PoisonError::into_inner).0.clone()
     }
 }

@@ -49,7 +49,7 @@ impl Handle {
 
     pub(crate) fn of(dispatch: &Dispatch) -> Option<Self> {
         dispatch.downcast_ref::<Self>().cloned().or_else(|| {
-            let on = |address| registry::find(|it| it.0.registry.load(Relaxed) == address);
+            let on = |address| registry::find(|handle| handle.0.registry.load(Relaxed) == address);
             on(registry_address(dispatch)?).or_else(|| on(UNKNOWN))
         })
     }

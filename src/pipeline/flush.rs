@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::command::{Command, Reply, SinkId};
 use super::handle::{Handle, next_id};
-use super::sink::{Sink, Source};
+use super::sink::{Flushable, Sink};
 use super::stats::{LossReason, Losses};
 use crate::sys::sync::lock;
 use crate::sys::thread;
@@ -90,7 +90,7 @@ impl Handle {
         self.ask(|reply| Command::Detach(id, reply))
     }
 
-    fn sources(&self) -> Vec<Arc<dyn Source>> {
+    fn sources(&self) -> Vec<Arc<dyn Flushable>> {
         match self.is_orphaned() {
             true => Vec::new(),
             false => lock(&self.0.sources)
@@ -102,7 +102,9 @@ impl Handle {
 
     pub(super) fn collect_sources(&self) {
         let deadline = Instant::now() + SOURCE_TIME;
-        self.sources().iter().for_each(|it| it.flush(deadline));
+        self.sources()
+            .iter()
+            .for_each(|source| source.flush(deadline));
     }
 
     /// Collects from the sources, and returns the time from which the wait for the sinks counts.
@@ -225,7 +227,9 @@ impl Handle {
             loop {
                 std::thread::sleep(Duration::from_secs(1));
                 // The process's list of pipelines holds one reference.
-                let in_use = pipeline.upgrade().filter(|it| Arc::strong_count(it) > 2);
+                let in_use = pipeline
+                    .upgrade()
+                    .filter(|shared| Arc::strong_count(shared) > 2);
                 let Some(handle) = in_use.map(Self) else {
                     return;
                 };

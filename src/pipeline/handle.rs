@@ -14,7 +14,7 @@ use super::emitter::Emitter;
 use super::open::OpenSpans;
 use super::queue::Queue;
 use super::settings::Settings;
-use super::sink::{Holder, MetricSource, Source};
+use super::sink::{Flushable, Holder, MetricSource};
 use super::stats::Stats;
 use crate::Result;
 use crate::record::{Class, Note, SpanContext, SpanRecord};
@@ -33,7 +33,7 @@ pub(super) struct Shared {
     pub queue: Arc<Queue>,
     pub diagnostics: Diagnostics,
     pub flushing: Flushing,
-    pub sources: Mutex<Vec<Weak<dyn Source>>>,
+    pub sources: Mutex<Vec<Weak<dyn Flushable>>>,
     /// The address of the registry that the layer is on, where the layer cannot be downcast to.
     pub registry: AtomicUsize,
     /// How many captures and trace files are attached.
@@ -173,10 +173,10 @@ impl Handle {
         self.0.recorders.load(Ordering::Relaxed) > 0
     }
 
-    pub(crate) fn add_source(&self, source: Weak<dyn Source>) {
+    pub(crate) fn add_source(&self, source: Weak<dyn Flushable>) {
         if !self.is_orphaned() {
             let mut sources = lock(&self.0.sources);
-            sources.retain(|it| it.strong_count() > 0);
+            sources.retain(|source| source.strong_count() > 0);
             sources.push(source);
         }
     }

@@ -58,6 +58,6 @@ pub(crate) use diagnostics::{Diagnostics, Reporter};
 pub use handle::Handle;
 pub(crate) use open::{OpenSpan, OpenSpans, PauseScope, SpanKey};
 pub(crate) use settings::{Keep, Settings, SpanNames};
-pub(crate) use sink::{Blocking, Holder, MetricSource, Settled, Sink, SinkContext, Source};
+pub(crate) use sink::{Blocking, Flushable, Holder, MetricSource, Settled, Sink, SinkContext};
 pub(crate) use stats::TOO_LARGE_FOR_QUEUE;
 pub use stats::{LossReason, Stats};

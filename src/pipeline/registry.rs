@@ -88,7 +88,7 @@ fn register(handle: &Handle) {
     };
     let done: Vec<_> = pipelines().into_iter().filter(is_done).collect();
     let mut pipelines = PIPELINES.lock();
-    pipelines.retain(|it| done.iter().all(|done| done.id() != it.id()));
+    pipelines.retain(|pipeline| done.iter().all(|done| done.id() != pipeline.id()));
     pipelines.push(handle.clone());
 }
 
@@ -97,7 +97,7 @@ fn pipelines() -> Vec<Handle> {
     let pipelines = PIPELINES.lock();
     pipelines
         .iter()
-        .filter(|it| !it.is_orphaned())
+        .filter(|pipeline| !pipeline.is_orphaned())
         .cloned()
         .collect()
 }
@@ -108,7 +108,7 @@ pub(super) fn find(matches: impl Fn(&Handle) -> bool) -> Option<Handle> {
         .lock()
         .iter()
         .rev()
-        .find(|it| matches(it))
+        .find(|pipeline| matches(pipeline))
         .cloned()
 }
 

@@ -92,7 +92,7 @@ impl SinkContext {
 }
 
 /// A producer that holds records back, such as a GPU front end waiting for its timestamps.
-pub(crate) trait Source: Send + Sync {
+pub(crate) trait Flushable: Send + Sync {
     /// Emits what can be had by the deadline. It runs on the thread that flushes or shuts down.
     fn flush(&self, deadline: Instant);
 }

@@ -45,7 +45,7 @@ impl Capture {
     pub fn start(handle: &Handle) -> Result<Arc<Self>> {
         let state = handle.extension::<State>();
         let max_bytes = lock(&state.max_bytes);
-        if Self::latest(handle).is_some_and(|it| it.is_running()) {
+        if Self::latest(handle).is_some_and(|running| running.is_running()) {
             return Err(wrong_time("a capture is running already; stop it first"));
         }
         let memory = Arc::<Memory>::default();

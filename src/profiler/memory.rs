@@ -50,7 +50,10 @@ impl Memory {
         // The worker must not wait for the conversion, so that works on a copy.
         let content = lock(&self.content).clone();
         let mut recorder = TraceRecorder::new();
-        content.batches.iter().for_each(|it| recorder.batch(it));
+        content
+            .batches
+            .iter()
+            .for_each(|batch| recorder.batch(batch));
         // Last, so that the latest name wins.
         let mut names = Batch::default();
         for (named, name) in content.names {

@@ -57,7 +57,7 @@ pub fn start() -> Result<()> {
 /// [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) if the worker is stuck in another sink.
 pub fn stop() -> Result<()> {
     let handle = Handle::require()?;
-    Capture::latest(&handle).map_or(Ok(()), |it| it.stop(&handle))
+    Capture::latest(&handle).map_or(Ok(()), |capture| capture.stop(&handle))
 }
 
 /// Discards what has been captured. A running capture goes on, and names are kept.
@@ -67,13 +67,13 @@ pub fn stop() -> Result<()> {
 /// As for [`stop`].
 pub fn reset() -> Result<()> {
     let handle = Handle::require()?;
-    Capture::latest(&handle).map_or(Ok(()), |it| it.reset(&handle))
+    Capture::latest(&handle).map_or(Ok(()), |capture| capture.reset(&handle))
 }
 
 /// Whether a capture is running.
 pub fn is_enabled() -> bool {
-    let capture = Handle::current().and_then(|it| Capture::latest(&it));
-    capture.is_some_and(|it| it.is_running())
+    let capture = Handle::current().and_then(|handle| Capture::latest(&handle));
+    capture.is_some_and(|capture| capture.is_running())
 }
 
 /// Sets the memory that each capture from now on may take, 256 MiB by default. A full capture keeps

@@ -58,7 +58,7 @@ impl TraceSession {
     fn write(&mut self) -> Result<()> {
         // The copy that a forked child inherits must leave the parent's file alone.
         let capture = self.capture.take().filter(|_| !self.handle.is_orphaned());
-        capture.map_or(Ok(()), |it| it.finish(&self.handle, &self.path))
+        capture.map_or(Ok(()), |capture| capture.finish(&self.handle, &self.path))
     }
 }
 
@@ -75,7 +75,7 @@ fn check_writable(path: &Path) -> Result<()> {
     // To open and close a pipe would tell its reader that the trace has ended.
     if path
         .metadata()
-        .is_ok_and(|it| !it.is_file() && !it.is_dir())
+        .is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
     {
         return Ok(());
     }

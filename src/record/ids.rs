@@ -156,7 +156,9 @@ impl SpanContext {
     }
 
     pub fn tracestate(&self) -> &str {
-        self.carried.as_ref().map_or("", |it| &it.tracestate)
+        self.carried
+            .as_ref()
+            .map_or("", |carried| &carried.tracestate)
     }
 }
 

@@ -298,7 +298,10 @@ impl SpanRecord {
 
     #[inline(always)]
     pub fn view(&self) -> SpanView<'_> {
-        let tracestate = self.carried.as_ref().map_or("", |it| &it.tracestate);
+        let tracestate = self
+            .carried
+            .as_ref()
+            .map_or("", |carried| &carried.tracestate);
         SpanView {
             head: &self.head,
             attributes: self.attributes.view(),

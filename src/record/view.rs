@@ -22,7 +22,7 @@ impl<'a> SpanView<'a> {
     /// The bytes of all but its head.
     #[inline(always)]
     pub fn size(&self) -> usize {
-        let texts: usize = self.texts.iter().map(|it| it.len()).sum();
+        let texts: usize = self.texts.iter().map(|text| text.len()).sum();
         self.attributes.bytes.len() + self.extras.len() + texts
     }
 

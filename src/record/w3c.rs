@@ -46,8 +46,8 @@ pub(crate) fn parse_traceparent(header: &str) -> Result<SpanContext> {
         let is_digit = |b| matches!(b, b'0'..=b'9' | b'a'..=b'f');
         let part = parts
             .next()
-            .filter(|it| it.len() == digits && it.bytes().all(is_digit));
-        part.and_then(|it| u128::from_str_radix(it, 16).ok())
+            .filter(|hex| hex.len() == digits && hex.bytes().all(is_digit));
+        part.and_then(|hex| u128::from_str_radix(hex, 16).ok())
             .ok_or_else(|| {
                 bad(&format!(
                     "the {what} must be {digits} lower-case hex digits"
@@ -182,7 +182,7 @@ pub(crate) fn extend_baggage(
 
 /// `bytes` is the sum of the items' lengths, and is kept so.
 fn add_counted(items: &mut Vec<BaggageItem>, bytes: &mut usize, item: BaggageItem) -> Result<()> {
-    let old = items.iter().position(|it| it.key == item.key);
+    let old = items.iter().position(|other| other.key == item.key);
     let count = items.len() + usize::from(old.is_none());
     let total = *bytes - old.map_or(0, |at| member_len(&items[at])) + member_len(&item);
     if count > MAX_BAGGAGE_MEMBERS || total + count - 1 > MAX_BAGGAGE_BYTES {

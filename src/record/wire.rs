@@ -138,8 +138,12 @@ pub(crate) fn copy_short(to: &mut [u8], from: &[u8]) {
     fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
         if let (Some(first), Some(last)) = (from.first_chunk::<N>(), from.last_chunk::<N>()) {
             let (first, last) = (*first, *last);
-            to.first_chunk_mut().into_iter().for_each(|it| *it = first);
-            to.last_chunk_mut().into_iter().for_each(|it| *it = last);
+            to.first_chunk_mut()
+                .into_iter()
+                .for_each(|chunk| *chunk = first);
+            to.last_chunk_mut()
+                .into_iter()
+                .for_each(|chunk| *chunk = last);
         }
     }
     let to = &mut to[..from.len()];

@@ -114,7 +114,7 @@ impl Builder {
         self.with(
             "OTEL_EXPORTER_OTLP_PROTOCOL",
             "otlp_protocol",
-            name.map_or("", |it| it.0),
+            name.map_or("", |named| named.0),
         )
     }
 

@@ -68,13 +68,13 @@ pub(super) fn plan(builder: &Builder) -> Plan {
     let batch_timeout = resolver.read(&["OTEL_BSP_EXPORT_TIMEOUT"], Var::millis);
     if let Some((traces, limit)) = traces
         .as_mut()
-        .zip(batch_timeout.filter(|it| !it.is_zero()))
+        .zip(batch_timeout.filter(|limit| !limit.is_zero()))
     {
-        traces.timeout = Some(traces.timeout.map_or(limit, |it| it.min(limit)));
+        traces.timeout = Some(traces.timeout.map_or(limit, |own| own.min(limit)));
     }
     let others = ["prometheus", "console", "logging", "otlp/stdout"];
     let exporters = resolver.shared_list("OTEL_METRICS_EXPORTER", &["otlp", "none"], &others);
-    let metrics = enabled && exporters.is_some_and(|it| it.contains(&"otlp"));
+    let metrics = enabled && exporters.is_some_and(|listed| listed.contains(&"otlp"));
     let metrics = metrics
         .then(|| resolver.endpoint(Signal::Metrics, "metrics will not be sent"))
         .flatten();
@@ -125,9 +125,10 @@ impl Resolver<'_> {
         ours: &[&'static str],
         others: &[&'static str],
     ) -> Option<Vec<&'static str>> {
-        let all = Vec::from_iter(ours.iter().chain(others).map(|it| (*it, *it)));
-        let listed = self.read(&[key], |it| it.choices(&all))?;
-        let (listed, left): (Vec<_>, Vec<_>) = listed.into_iter().partition(|it| ours.contains(it));
+        let all = Vec::from_iter(ours.iter().chain(others).map(|name| (*name, *name)));
+        let listed = self.read(&[key], |var| var.choices(&all))?;
+        let (listed, left): (Vec<_>, Vec<_>) =
+            listed.into_iter().partition(|name| ours.contains(name));
         if !left.is_empty() {
             self.problems.lacks(key, &left.join(", "));
         }
@@ -162,13 +163,13 @@ impl Resolver<'_> {
                 .filter_map(|choice| self.problems.check(choice, "that exporter is left out"));
             Vec::from_iter(known)
         });
-        let is_listed = |exporter| listed.as_ref().map(|it| it.contains(&exporter));
+        let is_listed = |exporter| listed.as_ref().map(|listed| listed.contains(&exporter));
         let console = builder
             .console
             .or(is_listed(Exporter::Console))
             .unwrap_or(false);
         let endpoint = builder.vars.otlp_option(Signal::Traces, "ENDPOINT");
-        let in_code = endpoint.as_ref().is_some_and(|it| it.source != it.key);
+        let in_code = endpoint.as_ref().is_some_and(|var| var.source != var.key);
         let other_sink = console || has_file || !builder.transports.is_empty();
         let otlp = builder
             .otlp
@@ -210,7 +211,11 @@ impl Resolver<'_> {
             &["tracecontext", "baggage", "none"],
             &["b3", "b3multi", "jaeger", "xray", "ottrace"],
         );
-        let propagates = |what| propagators.as_ref().is_none_or(|it| it.contains(&what));
+        let propagates = |what| {
+            propagators
+                .as_ref()
+                .is_none_or(|listed| listed.contains(&what))
+        };
         let queue = self.builder.max_queue_bytes.map(|bytes| match bytes {
             MIN_QUEUE_BYTES.. => Ok(bytes),
             _ => Err(Error::setting(
@@ -243,12 +248,12 @@ impl Resolver<'_> {
             sampler: self.sampler().unwrap_or(default.sampler),
             keep: self.keep(),
             max_queue_bytes: queue
-                .and_then(|it| self.problems.check(it, "it is ignored"))
+                .and_then(|bytes| self.problems.check(bytes, "it is ignored"))
                 .unwrap_or(default.max_queue_bytes),
             schedule_delay: self
                 .read(&["OTEL_BSP_SCHEDULE_DELAY"], Var::millis)
-                .map_or(default.schedule_delay, |it| {
-                    it.max(Duration::from_millis(1))
+                .map_or(default.schedule_delay, |delay| {
+                    delay.max(Duration::from_millis(1))
                 }),
             metric_interval: interval.or(Some(Duration::from_secs(60))),
             max_attributes,
@@ -304,8 +309,8 @@ impl Resolver<'_> {
             ("parentbased_always_off", (Some(0.0), true)),
             ("parentbased_traceidratio", (None, true)),
         ];
-        let (ratio, parent_based) = self.read(&["OTEL_TRACES_SAMPLER"], |it| {
-            it.choice(&it.value, &samplers)
+        let (ratio, parent_based) = self.read(&["OTEL_TRACES_SAMPLER"], |var| {
+            var.choice(&var.value, &samplers)
         })?;
         let ratio = ratio.or_else(|| self.read(&["OTEL_TRACES_SAMPLER_ARG"], parse_ratio));
         let sampler = Sampler::ratio(ratio.unwrap_or(1.0));
@@ -330,9 +335,11 @@ impl Resolver<'_> {
     fn resource(&mut self) -> Resource {
         let mut resource = Resource::default();
         let program = std::env::current_exe().ok();
-        let program = program.as_deref().and_then(|it| it.file_stem()?.to_str());
-        let unknown = program.map_or("unknown_service".into(), |it| {
-            format!("unknown_service:{it}")
+        let program = program
+            .as_deref()
+            .and_then(|path| path.file_stem()?.to_str());
+        let unknown = program.map_or("unknown_service".into(), |name| {
+            format!("unknown_service:{name}")
         });
         resource.set(keys::SERVICE_NAME, unknown);
         resource.set(keys::SDK_NAME, "tenzr");

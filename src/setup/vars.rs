@@ -72,7 +72,7 @@ pub(super) struct Vars {
 
 impl Vars {
     pub fn set(&mut self, key: &str, source: &str, value: impl Display) {
-        self.code.retain(|it| it.key != key);
+        self.code.retain(|var| var.key != key);
         let text = value.to_string();
         let mut var = Var::new(key, &text);
         // A method's argument is not from an env file, so any quotes in it are meant.
@@ -84,17 +84,17 @@ impl Vars {
 
     /// The first name that was set in code and that nothing reads.
     pub fn unknown(&self) -> Option<&str> {
-        let mut keys = self.code.iter().map(|it| &*it.key);
+        let mut keys = self.code.iter().map(|var| &*var.key);
         keys.find(|key| !is_known(key))
     }
 
     /// The first of `keys` that is set in code, or else the first that is in the environment.
     pub fn first(&self, keys: &[&str]) -> Option<Var> {
         debug_assert!(keys.iter().all(|key| is_known(key)));
-        let in_code = |key: &&str| self.code.iter().find(|it| it.key == *key).cloned();
+        let in_code = |key: &&str| self.code.iter().find(|var| var.key == *key).cloned();
         let in_environment = |key: &&str| {
             // `Builder::variable` stands in for the environment, even with an empty value.
-            if self.code.iter().any(|it| it.source == *key) {
+            if self.code.iter().any(|var| var.source == *key) {
                 return None;
             }
             Var::from_environment(key).filter(|_| !self.ignore_environment)

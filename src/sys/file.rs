@@ -33,9 +33,10 @@ pub(crate) fn write_error(path: &Path, error: &io::Error) -> Error {
 fn follow_links(path: &Path) -> io::Result<Option<PathBuf>> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
-        let folder = path.parent().and_then(|it| it.canonicalize().ok());
-        if folder.is_some_and(|it| {
-            it == Path::new("/dev/fd") || (it.starts_with("/proc") && it.ends_with("fd"))
+        let folder = path.parent().and_then(|parent| parent.canonicalize().ok());
+        if folder.is_some_and(|folder| {
+            folder == Path::new("/dev/fd")
+                || (folder.starts_with("/proc") && folder.ends_with("fd"))
         }) {
             return Ok(None);
         }
@@ -50,7 +51,8 @@ fn follow_links(path: &Path) -> io::Result<Option<PathBuf>> {
 fn replace(path: &Path, write: impl FnOnce(&mut File, bool) -> io::Result<()>) -> io::Result<File> {
     let earlier = fs::metadata(path).ok();
     // A link stays a link: the file behind it is what gets replaced.
-    let target = follow_links(path)?.filter(|_| earlier.as_ref().is_none_or(|it| it.is_file()));
+    let target =
+        follow_links(path)?.filter(|_| earlier.as_ref().is_none_or(|metadata| metadata.is_file()));
     // A pipe or a device must not be renamed over, nor the log that standard output is sent to.
     let Some(target) = target else {
         let mut stream = OpenOptions::new().append(true).open(path)?;

@@ -30,7 +30,7 @@ pub(crate) fn truncated(text: &str, max: usize) -> &str {
 /// An error and its sources on one line.
 pub(crate) fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = error.to_string();
-    for source in std::iter::successors(error.source(), |it| it.source()).take(16) {
+    for source in std::iter::successors(error.source(), |cause| cause.source()).take(16) {
         let source = source.to_string();
         if !line.ends_with(&source) {
             line = format!("{line}: {source}");

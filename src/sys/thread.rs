@@ -41,11 +41,11 @@ fn identity<T: Default>(visit: impl FnOnce(&Identity) -> T) -> T {
 /// This thread's id: the system's own on Linux and macOS, where other profilers show the same one.
 #[inline(always)]
 pub(crate) fn id() -> u64 {
-    identity(|it| {
-        if it.id.get() == 0 {
-            it.id.set(system_id());
+    identity(|own| {
+        if own.id.get() == 0 {
+            own.id.set(system_id());
         }
-        it.id.get()
+        own.id.get()
     })
 }
 
@@ -67,8 +67,8 @@ fn system_id() -> u64 {
 
 /// Names this thread in the spans that it opens from now on.
 pub(crate) fn set_name(name: &str) {
-    let _ = NAME.try_with(|it| it.replace(Some(name.to_owned())));
-    identity(|it| it.stamp.set(0));
+    let _ = NAME.try_with(|own| own.replace(Some(name.to_owned())));
+    identity(|own| own.stamp.set(0));
 }
 
 /// Replaces `name` with this thread's.
@@ -84,7 +84,7 @@ pub(crate) fn copy_name(name: &mut String) {
 /// whether that still holds this thread's name from an earlier call.
 #[inline(always)]
 pub(crate) fn id_and_name(name: &mut String, stamp: &mut u64) -> u64 {
-    let (id, own_stamp) = identity(|it| (it.id.get(), it.stamp.get()));
+    let (id, own_stamp) = identity(|own| (own.id.get(), own.stamp.get()));
     if own_stamp != 0 && own_stamp == *stamp {
         return id;
     }
@@ -95,26 +95,26 @@ pub(crate) fn id_and_name(name: &mut String, stamp: &mut u64) -> u64 {
 
 #[cold]
 fn stamp() -> u64 {
-    identity(|it| {
-        if it.stamp.get() == 0 {
-            it.stamp.set(NEXT_STAMP.fetch_add(1, Ordering::Relaxed));
+    identity(|own| {
+        if own.stamp.get() == 0 {
+            own.stamp.set(NEXT_STAMP.fetch_add(1, Ordering::Relaxed));
         }
-        it.stamp.get()
+        own.stamp.get()
     })
 }
 
 /// Marks this thread as one of tenzr's own, whose work is never traced.
 pub(crate) fn mute() {
-    identity(|it| it.is_ours.set(true));
+    identity(|own| own.is_ours.set(true));
 }
 
 #[inline]
 pub(crate) fn is_muted() -> bool {
-    identity(|it| it.is_ours.get())
+    identity(|own| own.is_ours.get())
 }
 
 /// The one thread of a forked child has a new id.
 #[cfg(unix)]
 pub(super) fn forget_id() {
-    identity(|it| (it.id.take(), it.stamp.take()));
+    identity(|own| (own.id.take(), own.stamp.take()));
 }

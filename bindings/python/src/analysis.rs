@@ -104,7 +104,9 @@ impl ProfileSummary {
         threshold_pct: f64,
     ) -> PyResult<(bool, String)> {
         let check = self.0.check_latency_regression(baseline_us, threshold_pct);
-        check.map(|it| (it.regressed, it.message)).map_err(raise)
+        check
+            .map(|check| (check.regressed, check.message))
+            .map_err(raise)
     }
 
     fn __repr__(&self) -> String {

@@ -31,7 +31,7 @@ pub fn reset(py: Python<'_>) -> PyResult<()> {
 /// Whether a capture is running in this process.
 #[pyfunction]
 pub fn is_enabled() -> bool {
-    Pipeline::existing().is_some_and(|it| it.run(profiler::is_enabled))
+    Pipeline::existing().is_some_and(|pipeline| pipeline.run(profiler::is_enabled))
 }
 
 /// Sets the memory that each capture from now on may take, 256 MiB by default.

@@ -21,10 +21,12 @@ fn config_for(sysfs_root: Option<PathBuf>) -> SamplerConfig {
 
 fn source_named(name: &str) -> PyResult<Source> {
     let all = Source::ALL.iter().copied();
-    all.clone().find(|it| it.name() == name).ok_or_else(|| {
-        let names = all.map(Source::name).collect::<Vec<_>>().join(", ");
-        PyValueError::new_err(format!("source={name:?}: expected one of {names}"))
-    })
+    all.clone()
+        .find(|known| known.name() == name)
+        .ok_or_else(|| {
+            let names = all.map(Source::name).collect::<Vec<_>>().join(", ");
+            PyValueError::new_err(format!("source={name:?}: expected one of {names}"))
+        })
 }
 
 fn categories_named(names: &Bound<'_, PyAny>) -> PyResult<Vec<Category>> {
@@ -281,7 +283,7 @@ impl Sample {
         self.0
             .readings()
             .iter()
-            .map(|it| (it.name(), it.value()))
+            .map(|reading| (reading.name(), reading.value()))
             .collect()
     }
 

@@ -45,7 +45,9 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::pipeline::shut_down_with_interpreter();
         crate::submit::offer_range();
-        let categories = tenzr::hardware::Category::ALL.iter().map(|it| it.name());
+        let categories = tenzr::hardware::Category::ALL
+            .iter()
+            .map(|category| category.name());
         module.add(
             "CATEGORIES",
             pyo3::types::PyTuple::new(module.py(), categories)?,

@@ -53,12 +53,12 @@ impl Annotate {
         attributes: Option<&Bound<'_, PyAny>>,
         batch: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
-        let name = name.map(|it| it.cast::<PyString>().map_err(|_| not_a_name(it)));
-        let remote = traceparent.map(|it| Parent::from_traceparent(&it.to_string_lossy()));
+        let name = name.map(|object| object.cast::<PyString>().map_err(|_| not_a_name(object)));
+        let remote = traceparent.map(|header| Parent::from_traceparent(&header.to_string_lossy()));
         Ok(Self {
             name: name
                 .transpose()?
-                .map(|it| it.to_string_lossy().into_owned()),
+                .map(|text| text.to_string_lossy().into_owned()),
             remote: remote.transpose().map_err(raise)?,
             batch: batch.map(requests).transpose()?,
             attributes: Attributes::from_mapping(attributes)?,
@@ -85,7 +85,7 @@ impl Annotate {
         let failure = describe_failure(value);
         let context = Context::get(kind.py())?;
         let mut open = lock(&self.open);
-        let position = |frame| open.iter().rposition(|it| Arc::ptr_eq(it, &frame));
+        let position = |frame| open.iter().rposition(|other| Arc::ptr_eq(other, &frame));
         let frame = match context.frames().find_map(position) {
             Some(index) => Some(open.remove(index)),
             // The block began in another context, as that of an abandoned generator did.
@@ -277,14 +277,14 @@ pub fn range_stop(py: Python<'_>, range_id: i128) -> PyResult<bool> {
 #[pyfunction(signature = (thread_id=0))]
 pub fn pause(py: Python<'_>, thread_id: i128) -> PyResult<()> {
     let id = unsigned("thread_id", thread_id)?;
-    Pipeline::get(py).map(|it| it.run(|| marker::pause_thread(id)))
+    Pipeline::get(py).map(|pipeline| pipeline.run(|| marker::pause_thread(id)))
 }
 
 /// Ends the pause of the thread with this id, or every pause for 0.
 #[pyfunction(signature = (thread_id=0))]
 pub fn resume(py: Python<'_>, thread_id: i128) -> PyResult<()> {
     let id = unsigned("thread_id", thread_id)?;
-    Pipeline::get(py).map(|it| it.run(|| marker::resume_thread(id)))
+    Pipeline::get(py).map(|pipeline| pipeline.run(|| marker::resume_thread(id)))
 }
 
 /// This thread's id, as traces show it. It is never zero.
@@ -296,14 +296,15 @@ pub fn thread_id() -> u64 {
 /// Names this thread in traces, in place of the name that `threading` has for it.
 #[pyfunction]
 pub fn name_thread(name: &Name<'_>) -> PyResult<()> {
-    Pipeline::get(name.py()).map(|it| it.run(|| marker::name_thread(&name.to_string_lossy())))
+    Pipeline::get(name.py())
+        .map(|pipeline| pipeline.run(|| marker::name_thread(&name.to_string_lossy())))
 }
 
 /// Names the device with this index.
 #[pyfunction]
 pub fn name_device(device: i128, name: &Name<'_>) -> PyResult<()> {
     let (device, text) = (unsigned("device", device)?, name.to_string_lossy());
-    Pipeline::get(name.py()).map(|it| it.run(|| marker::name_device(device, &text)))
+    Pipeline::get(name.py()).map(|pipeline| pipeline.run(|| marker::name_device(device, &text)))
 }
 
 /// Names one stream of a device.
@@ -314,5 +315,6 @@ pub fn name_stream(device: i128, stream_id: i128, name: &Name<'_>) -> PyResult<(
         unsigned("stream_id", stream_id)?,
     );
     let text = name.to_string_lossy();
-    Pipeline::get(name.py()).map(|it| it.run(|| marker::name_stream(device, stream, &text)))
+    Pipeline::get(name.py())
+        .map(|pipeline| pipeline.run(|| marker::name_stream(device, stream, &text)))
 }

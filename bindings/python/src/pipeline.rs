@@ -60,7 +60,9 @@ pub fn say(message: &str) {
 }
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|it| !it.trim().is_empty())
+    std::env::var(name)
+        .ok()
+        .filter(|text| !text.trim().is_empty())
 }
 
 fn has_endpoint(signal: &str) -> bool {
@@ -99,7 +101,7 @@ fn hold_gil() {
 /// A child inherits the name of its parent's file, and must not write over it.
 fn file_of_child(path: &str) -> Option<PathBuf> {
     let name = Path::new(path).file_name()?.to_str()?;
-    let is_stream = std::fs::metadata(path).is_ok_and(|it| !it.is_file());
+    let is_stream = std::fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
     (!path.contains("{pid}") && !is_stream)
         .then(|| Path::new(path).with_file_name(format!("{{pid}}.{name}")))
 }
@@ -138,9 +140,9 @@ impl Pipeline {
         if !ptr::eq(NAMED_IN.replace(pipeline), pipeline) {
             let thread = py
                 .import("threading")
-                .and_then(|it| it.call_method0("current_thread"));
+                .and_then(|module| module.call_method0("current_thread"));
             // Imports fail while the interpreter exits, and a name is not worth an exception.
-            if let Ok(name) = thread.and_then(|it| it.getattr("name")) {
+            if let Ok(name) = thread.and_then(|thread| thread.getattr("name")) {
                 pipeline.run(|| tenzr::marker::name_thread(&name.to_string()));
             }
         }
@@ -151,7 +153,7 @@ impl Pipeline {
     fn start(py: Python<'_>) -> PyResult<&'static Self> {
         let ask = |question| {
             let process = py.import("tenzr_profiler._process");
-            let answer = process.and_then(|it| it.call_method0(question)?.is_truthy());
+            let answer = process.and_then(|process| process.call_method0(question)?.is_truthy());
             answer.unwrap_or(false)
         };
         let is_worker = ask("is_worker");
@@ -181,7 +183,7 @@ impl Pipeline {
         let last_words = Arc::<OnceLock<String>>::default();
         let said = last_words.clone();
         let builder = builder.diagnostics(move |line| {
-            if said.get().is_none_or(|it| it != line) {
+            if said.get().is_none_or(|earlier| earlier != line) {
                 say(line);
             }
         });

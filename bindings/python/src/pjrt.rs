@@ -60,7 +60,7 @@ impl PjrtProfiler {
 
     /// Whether the plugin has the profiler extension.
     fn supported(&self, py: Python<'_>) -> PyResult<bool> {
-        self.call(py, |it| Ok(it.supported()))
+        self.call(py, |profiler| Ok(profiler.supported()))
     }
 
     /// Starts a profile, in place of the last one.
@@ -75,12 +75,12 @@ impl PjrtProfiler {
 
     /// The last profile as a serialised XSpace. It is empty if the plugin saw nothing.
     fn collect_data(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        self.call(py, |it| it.collect_data().map(Vec::from))
+        self.call(py, |profiler| profiler.collect_data().map(Vec::from))
     }
 
     /// Writes `collect_data()` to a file, which `analyze_trace` reads. Name it `*.xplane.pb`.
     fn dump(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        self.call(py, |it| it.dump(path))
+        self.call(py, |profiler| profiler.dump(path))
     }
 
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
@@ -90,8 +90,8 @@ impl PjrtProfiler {
     #[pyo3(signature = (*exception))]
     fn __exit__(&self, exception: &Bound<'_, PyTuple>) -> PyResult<()> {
         match self.process == std::process::id() {
-            true => self.call(exception.py(), |it| match it.stop() {
-                // The block has stopped it already.
+            true => self.call(exception.py(), |profiler| match profiler.stop() {
+                // The block has stopped profiler already.
                 Err(error) if error.kind() == ErrorKind::InvalidState => Ok(()),
                 other => other,
             }),

@@ -50,7 +50,7 @@ fn is_called_through_ffi() -> bool {
     let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as _) };
     let mut callee = None;
     for library in frames[..depth as usize].iter().map(|&it| library_of(it)) {
-        if library.is_none_or(|it| it.dli_fbase != interpreter.dli_fbase) {
+        if library.is_none_or(|library| library.dli_fbase != interpreter.dli_fbase) {
             callee = library;
             continue;
         }

@@ -25,14 +25,14 @@ impl ProfileSummary {
         work: &[KernelSummary],
         rows: usize,
     ) -> fmt::Result {
-        let all_us = sum(self.work().map(|it| it.total_us));
-        let has_bytes = work.iter().any(|it| it.bytes.is_some());
-        let lines = work.iter().take(rows).map(|it| {
-            let share = format!("{:.1}%", percent(it.total_us, all_us));
-            let mut cells = vec![duration(it.total_us), share, it.count.to_string()];
-            cells.extend([it.mean_us, it.min_us, it.max_us].map(duration));
-            cells.extend(has_bytes.then(|| it.bytes.map(size).unwrap_or_default()));
-            (cells, short(&it.name))
+        let all_us = sum(self.work().map(|kernel| kernel.total_us));
+        let has_bytes = work.iter().any(|kernel| kernel.bytes.is_some());
+        let lines = work.iter().take(rows).map(|kernel| {
+            let share = format!("{:.1}%", percent(kernel.total_us, all_us));
+            let mut cells = vec![duration(kernel.total_us), share, kernel.count.to_string()];
+            cells.extend([kernel.mean_us, kernel.min_us, kernel.max_us].map(duration));
+            cells.extend(has_bytes.then(|| kernel.bytes.map(size).unwrap_or_default()));
+            (cells, short(&kernel.name))
         });
         let header = ["total", "share", "count", "mean", "min", "max", "bytes"];
         table(
@@ -62,20 +62,22 @@ impl fmt::Display for ProfileSummary {
         write!(f, "\n{}", self.identify_bottlenecks())?;
         answers::ranks(f, &self.ranks)?;
         answers::requests(f, &self.requests)?;
-        self.devices.iter().try_for_each(|it| device(f, it))?;
+        self.devices
+            .iter()
+            .try_for_each(|summary| device(f, summary))?;
         answers::idle_causes(f, self)?;
         answers::steps(f, &self.steps)?;
         self.work_table(f, "Kernels", &self.kernels, KERNEL_ROWS)?;
         self.work_table(f, "Copies and memsets", &self.transfers, OTHER_ROWS)?;
         answers::launchers(f, &self.launchers)?;
-        let spans = self.host_spans.iter().take(OTHER_ROWS).map(|it| {
+        let spans = self.host_spans.iter().take(OTHER_ROWS).map(|span| {
             (
                 vec![
-                    duration(it.self_us),
-                    duration(it.total_us),
-                    it.count.to_string(),
+                    duration(span.self_us),
+                    duration(span.total_us),
+                    span.count.to_string(),
                 ],
-                short(&it.name),
+                short(&span.name),
             )
         });
         table(
@@ -85,7 +87,9 @@ impl fmt::Display for ProfileSummary {
             spans.collect(),
             self.host_spans.len(),
         )?;
-        self.hardware.iter().try_for_each(|it| hardware(f, it))
+        self.hardware
+            .iter()
+            .try_for_each(|readings| hardware(f, readings))
     }
 }
 
@@ -141,11 +145,11 @@ fn hardware(f: &mut Formatter, device: &HardwareSummary) -> fmt::Result {
             .peak_memory_bytes
             .map(|bytes| format!("peak memory {}", size(bytes))),
     ];
-    let spells = device.throttling.iter().map(|it| {
+    let spells = device.throttling.iter().map(|spell| {
         format!(
             "throttled ({}) for {}",
-            short(&it.reason),
-            duration(it.duration_us)
+            short(&spell.reason),
+            duration(spell.duration_us)
         )
     });
     match figures

@@ -116,7 +116,7 @@ unsafe extern "system" fn get_module_function_table(
 pub(super) fn load() -> Result<Box<dyn Api>> {
     let unavailable = |message| Error::new(ErrorKind::Unavailable, message);
     // "./." is how NVTX is told that there is no tool.
-    let path = std::env::var_os(PATH_VARIABLE).filter(|it| !it.is_empty() && it != "./.");
+    let path = std::env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty() && path != "./.");
     let path = path.ok_or_else(|| {
         unavailable(format!(
             "no NVTX tool is attached, since {PATH_VARIABLE} names none; start the program with \
@@ -146,7 +146,7 @@ macro_rules! call {
         let address = FUNCTIONS[$callback.0][$callback.1].load(Ordering::Acquire);
         // SAFETY: the entry is null or a function of the type that the header gives its id. Names
         // are C strings that outlive the call.
-        unsafe { std::mem::transmute::<*mut c_void, Option<Function>>(address).map(|it| it($($argument),*)) }
+        unsafe { std::mem::transmute::<*mut c_void, Option<Function>>(address).map(|function| function($($argument),*)) }
     }};
 }
 

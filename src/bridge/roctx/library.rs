@@ -35,10 +35,13 @@ struct Roctx {
 }
 
 pub(super) fn load() -> Result<Box<dyn Api>> {
-    let root = std::env::var_os("ROCM_PATH").filter(|it| !it.is_empty());
+    let root = std::env::var_os("ROCM_PATH").filter(|root| !root.is_empty());
     let folder = PathBuf::from(root.unwrap_or_else(|| "/opt/rocm".into())).join("lib");
     let mut problems = Vec::new();
-    for path in NAMES.iter().flat_map(|it| [it.into(), folder.join(it)]) {
+    for path in NAMES
+        .iter()
+        .flat_map(|name| [name.into(), folder.join(name)])
+    {
         match Roctx::open(&path) {
             Ok(roctx) => return Ok(Box::new(roctx)),
             // That a versioned name is missing as well says nothing new.
@@ -65,11 +68,14 @@ impl Roctx {
                 pop: *library.get("roctxRangePop")?,
                 start: *library.get("roctxRangeStartA")?,
                 stop: *library.get("roctxRangeStop")?,
-                pause: library.get("roctxProfilerPause").ok().map(|it| *it),
-                resume: library.get("roctxProfilerResume").ok().map(|it| *it),
-                name_thread: library.get("roctxNameOsThread").ok().map(|it| *it),
-                name_device: library.get("roctxNameHipDevice").ok().map(|it| *it),
-                name_stream: library.get("roctxNameHipStream").ok().map(|it| *it),
+                pause: library.get("roctxProfilerPause").ok().map(|symbol| *symbol),
+                resume: library
+                    .get("roctxProfilerResume")
+                    .ok()
+                    .map(|symbol| *symbol),
+                name_thread: library.get("roctxNameOsThread").ok().map(|symbol| *symbol),
+                name_device: library.get("roctxNameHipDevice").ok().map(|symbol| *symbol),
+                name_stream: library.get("roctxNameHipStream").ok().map(|symbol| *symbol),
             })
         }
     }

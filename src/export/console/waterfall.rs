@@ -40,7 +40,7 @@ impl Row {
             .filter_map(|(key, value)| detail(key, value));
         let events = span
             .events()
-            .map(|it| format!("[{}]", truncated(it.name(), MAX_TEXT_WIDTH)));
+            .map(|event| format!("[{}]", truncated(event.name(), MAX_TEXT_WIDTH)));
         let mut details = String::new();
         for item in outlier
             .into_iter()
@@ -71,7 +71,7 @@ impl Row {
 fn detail(key: &str, value: ValueRef<'_>) -> Option<String> {
     let is_ours = ["gpu.", "gpu_transfer.", "gpu_sync.", "gpu_collective."]
         .iter()
-        .any(|it| key.starts_with(it));
+        .any(|prefix| key.starts_with(prefix));
     Some(match (key, value) {
         (gpu::SLOWDOWN, ValueRef::Float(ratio)) if ratio >= 1.5 => {
             format!("{ratio:.1}× its median")
@@ -95,7 +95,7 @@ fn tree(rows: &[Row]) -> Vec<(String, &Row)> {
     let present: HashSet<_> = rows.iter().map(|row| row.id).collect();
     let mut children = HashMap::<_, Vec<_>>::new();
     for row in rows.iter().rev() {
-        let parent = Some(row.parent).filter(|it| present.contains(it));
+        let parent = Some(row.parent).filter(|parent| present.contains(parent));
         children.entry(parent).or_default().push(row);
     }
     let mut stack: Vec<_> = children

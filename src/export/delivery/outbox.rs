@@ -379,7 +379,7 @@ impl Outbox {
 
     /// When [`next`](Self::next) will stop holding requests back.
     pub fn resume_at(&self) -> Option<Instant> {
-        self.trouble.as_ref().map(|it| it.resume_at)
+        self.trouble.as_ref().map(|trouble| trouble.resume_at)
     }
 
     /// Stands for all that has been sealed so far.
@@ -389,12 +389,15 @@ impl Outbox {
 
     /// Whether a flush need wait no longer for what was sealed before `mark`.
     pub fn is_done_with(&self, mark: u64, now: Instant) -> bool {
-        let waiting = self.waiting.iter().map(|it| it.serial);
+        let waiting = self.waiting.iter().map(|request| request.serial);
         let answered = waiting
             .chain(self.in_flight.iter().copied())
-            .all(|it| it >= mark);
-        let absent =
-            self.trouble.as_ref().is_some_and(|it| it.unreachable) && self.in_flight.is_empty();
+            .all(|serial| serial >= mark);
+        let absent = self
+            .trouble
+            .as_ref()
+            .is_some_and(|trouble| trouble.unreachable)
+            && self.in_flight.is_empty();
         answered
             || absent
                 && self

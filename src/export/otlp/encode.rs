@@ -229,7 +229,7 @@ impl Encoder {
             Attributes::encode(out, span::ATTRIBUTE, keys::IDLE_NS, idle_ns.into());
             added += 2;
         }
-        let is_added = |key: &[u8]| ADDED_KEYS.iter().any(|it| it.as_bytes() == key);
+        let is_added = |key: &[u8]| ADDED_KEYS.iter().any(|added| added.as_bytes() == key);
         if view.attributes.key_bits & self.added_key_bits != 0
             && view.attributes.keys().any(is_added)
         {

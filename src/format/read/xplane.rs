@@ -265,7 +265,7 @@ impl Reader<'_> {
         };
         let metadata = plane.event_metadata.get(&event.metadata_id);
         let name = metadata
-            .map(|it| shown(&it.display_name, &it.name))
+            .map(|metadata| shown(&metadata.display_name, &metadata.name))
             .unwrap_or_default();
         let mut slice = Slice {
             track,
@@ -302,7 +302,7 @@ impl Reader<'_> {
                 b"memcpy_details" => {
                     slice.bytes = plane
                         .text(stat)
-                        .and_then(|it| classify::xla_copy_bytes(&text(it)));
+                        .and_then(|stat| classify::xla_copy_bytes(&text(stat)));
                 }
                 _ => {}
             }

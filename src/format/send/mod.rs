@@ -297,8 +297,8 @@ impl Sender<'_> {
         record.name.extend(
             classify::PREFIXES
                 .iter()
-                .find(|it| it.1 == kind)
-                .map(|it| it.0),
+                .find(|entry| entry.1 == kind)
+                .map(|entry| entry.0),
         );
     }
 }

@@ -82,14 +82,20 @@ impl Open {
         // It stays under the enclosing scope unless another `tracing` span has become current.
         let spans = at.current.handle.get().map(|handle| handle.spans());
         let current = spans.and_then(|spans| spans.current_parent());
-        let context = current.filter(|it| it.is_span() && it.span_id != outer.span_id);
-        if context.as_ref().is_some_and(|it| !it.is_sampled()) {
+        let context =
+            current.filter(|current| current.is_span() && current.span_id != outer.span_id);
+        if context
+            .as_ref()
+            .is_some_and(|current| !current.is_sampled())
+        {
             return Err(Self::Off);
         }
         if !at.admit() {
             return Err(Self::Refused);
         }
-        let span_id = context.as_ref().map_or(outer.span_id, |it| it.span_id);
+        let span_id = context
+            .as_ref()
+            .map_or(outer.span_id, |current| current.span_id);
         let note = Note {
             details: (context.zip(spans))
                 .map(|(context, spans)| Details::under(spans.held(context), None)),

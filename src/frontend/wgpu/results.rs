@@ -41,7 +41,10 @@ impl<'a> Join<'a> {
         });
         Self {
             frame,
-            straggler: log.watches.iter().any(|it| it.window(now_ns).is_none()),
+            straggler: log
+                .watches
+                .iter()
+                .any(|watch| watch.window(now_ns).is_none()),
             log,
             scopes,
             final_ns: final_ns.map(|latest| latest.unwrap_or(now_ns)),
@@ -100,20 +103,20 @@ impl<'a> Join<'a> {
         };
         let context = context
             .filter(|own| outer.is_none_or(|outer| own.is_span() && own.span_id != outer.span_id));
-        let own_span = context.as_ref().map(|it| it.span_id);
+        let own_span = context.as_ref().map(|context| context.span_id);
         let this = Outer {
             index: self.scopes.len(),
             span_id: own_span
-                .or(outer.map(|it| it.span_id))
+                .or(outer.map(|outer| outer.span_id))
                 .unwrap_or(SpanId::NONE),
             window,
         };
         self.scopes.push(Scope {
             label: std::mem::take(&mut result.label),
-            enclosing: outer.map(|it| it.index),
+            enclosing: outer.map(|outer| outer.index),
             context,
             timing,
-            submitted_ns: watch.and_then(|it| it.submitted_ns()),
+            submitted_ns: watch.and_then(|watch| watch.submitted_ns()),
             thread_id: note.thread_id,
             stream: 0,
             work: Work {

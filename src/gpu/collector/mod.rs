@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use super::config::Settings;
 use super::{DeviceInfo, Engine};
-use crate::pipeline::Source;
+use crate::pipeline::Flushable;
 use crate::sys::clock::now_ns;
 use crate::sys::process::Birthplace;
 use crate::sys::sync::lock;
@@ -286,7 +286,7 @@ impl<B: Backend> Deref for Collector<B> {
     }
 }
 
-impl<B: Backend> Source for Collector<B> {
+impl<B: Backend> Flushable for Collector<B> {
     fn flush(&self, deadline: Instant) {
         match self.closing.get() {
             None => drop(self.flush_until(deadline)),

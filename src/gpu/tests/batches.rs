@@ -15,7 +15,7 @@ fn forward(kernels_us: &[u64]) -> Vec<Scope> {
         let timing = Timing::Placed(crate::gpu::scope::Interval {
             start_ns,
             end_ns: start_ns + duration_us * US,
-            source: crate::gpu::scope::Source::Device,
+            source: crate::gpu::scope::TimedBy::Device,
             below_resolution: false,
         });
         scopes.push(inside(0, &format!("k{index}"), timing));

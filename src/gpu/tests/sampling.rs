@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::gpu::GpuTracerConfig;
 use crate::gpu::budget::Omitted;
-use crate::gpu::scope::{Fault, Source};
+use crate::gpu::scope::{Fault, TimedBy};
 use crate::gpu::selection::Selector;
 
 fn selector(configure: impl FnOnce(GpuTracerConfig) -> GpuTracerConfig) -> Selector {
@@ -135,7 +135,7 @@ fn an_untimed_scope_takes_the_extent_of_its_children() {
     let frame = selector.verdicts[0].interval.unwrap();
     assert_eq!(
         (frame.start_ns, frame.end_ns, frame.source),
-        (NOW + MS, NOW + 9 * MS, Source::Children)
+        (NOW + MS, NOW + 9 * MS, TimedBy::Children)
     );
     assert_eq!((selector.counts.measured, selector.counts.untimed), (3, 1));
 }

@@ -106,7 +106,7 @@ pub(crate) fn pop(key: SpanKey) {
 // In a forked child a map's lock may be held for ever, so these two do not insist on it.
 pub(crate) fn start(key: SpanKey, name: &str) {
     for tool in tools() {
-        let count = tool.started.lock_patiently().map(|it| it.len());
+        let count = tool.started.lock_patiently().map(|started| started.len());
         if count.is_some_and(|count| count < MAX_STARTED)
             && let Some(id) = tool.api.start(&c_name(name))
             && let Some(mut started) = tool.started.lock_patiently()

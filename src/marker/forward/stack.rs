@@ -34,10 +34,12 @@ impl Tool {
     /// begun again. A key that was never pushed pops nothing: that range would be somebody else's.
     pub(super) fn pop(&self, key: SpanKey) {
         self.with_stack(|stack| {
-            if let Some(index) = stack.iter().rposition(|it| it.0 == key) {
+            if let Some(index) = stack.iter().rposition(|range| range.0 == key) {
                 (index..stack.len()).for_each(|_| self.api.pop());
                 stack.remove(index);
-                stack[index..].iter().for_each(|it| self.api.push(&it.1));
+                stack[index..]
+                    .iter()
+                    .for_each(|range| self.api.push(&range.1));
             }
         });
     }

@@ -26,7 +26,7 @@ pub(super) fn pop(pipeline: u64, key: SpanKey) {
         let mut stack = stack.borrow_mut();
         if stack.last() == Some(&frame) {
             stack.pop();
-        } else if let Some(index) = stack.iter().rposition(|it| *it == frame) {
+        } else if let Some(index) = stack.iter().rposition(|other| *other == frame) {
             stack.remove(index);
         }
     });
@@ -49,7 +49,10 @@ pub(super) fn find_entered<T>(
 ) -> Option<T> {
     let find = |stack: &RefCell<Vec<Frame>>| {
         let stack = stack.borrow();
-        let mut frames = stack.iter().rev().filter(|it| it.pipeline == pipeline);
+        let mut frames = stack
+            .iter()
+            .rev()
+            .filter(|frame| frame.pipeline == pipeline);
         frames.find_map(|frame| visit(frame.key))
     };
     STACK.try_with(find).ok().flatten()
@@ -57,6 +60,6 @@ pub(super) fn find_entered<T>(
 
 /// The pipeline of the innermost entered span.
 pub(crate) fn innermost_pipeline() -> Option<u64> {
-    let last = |stack: &RefCell<Vec<Frame>>| stack.borrow().last().map(|it| it.pipeline);
+    let last = |stack: &RefCell<Vec<Frame>>| stack.borrow().last().map(|frame| frame.pipeline);
     STACK.try_with(last).ok().flatten()
 }

@@ -151,9 +151,11 @@ mod tests {
             })
         };
         let mut spans = open();
-        spans.extend(std::thread::scope(|it| it.spawn(open).join().unwrap()));
+        spans.extend(std::thread::scope(|threads| {
+            threads.spawn(open).join().unwrap()
+        }));
         let key = |span: &tracing::Span| SpanKey::from(&span.id().unwrap());
-        let places: HashSet<_> = spans.iter().map(|it| place(key(it)).unwrap()).collect();
+        let places: HashSet<_> = spans.iter().map(|span| place(key(span)).unwrap()).collect();
         assert_eq!(places.len(), 2000);
         assert!(places.iter().all(|&(_, page, _)| page <= 7));
         assert_eq!(place(SpanKey::unique()), None);

@@ -60,7 +60,7 @@ impl Anchor {
         let ns = before_ns.midpoint(after_ns);
         let elapsed = u128::from(ns.saturating_sub(self.ns)) << 32;
         let rate = elapsed.checked_div(cycles.saturating_sub(self.cycles).into());
-        let ns_per_cycle = rate.and_then(|it| it.try_into().ok()).unwrap_or(0u64);
+        let ns_per_cycle = rate.and_then(|rate| rate.try_into().ok()).unwrap_or(0u64);
         let agrees = ns_per_cycle.abs_diff(self.ns_per_cycle) < ns_per_cycle / AGREEMENT;
         Self {
             cycles,

@@ -10,7 +10,7 @@ use super::Shared;
 use super::bursts::Bursts;
 use super::scopes::{Labels, Listed};
 use crate::gpu::{ClockReading, DeviceInfo, Engine, Loss, Storage, Timing, Window};
-use crate::pipeline::Source;
+use crate::pipeline::Flushable;
 use crate::record::{SpanContext, SpanId, TraceId, Track};
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
@@ -24,7 +24,7 @@ const UNUSED: &str =
 /// A flush has nothing to wait for here: the layer sends what it has as soon as it can.
 struct NothingHeldBack;
 
-impl Source for NothingHeldBack {
+impl Flushable for NothingHeldBack {
     fn flush(&self, _deadline: Instant) {}
 }
 

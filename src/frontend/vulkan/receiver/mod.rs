@@ -23,6 +23,7 @@ use crate::gpu::GpuTracerConfig;
 use crate::gpu::config::Settings;
 use crate::pipeline::Handle;
 use crate::record::{Carried, SpanContext, w3c};
+use crate::sys::env::Var;
 use crate::sys::{clock, thread};
 use crate::{Error, ErrorKind, Result};
 use device::Device;
@@ -93,11 +94,7 @@ impl Receiver {
 }
 
 fn caller(handle: &Handle) -> Option<SpanContext> {
-    let variable = |name| {
-        std::env::var(name)
-            .ok()
-            .filter(|text| !text.trim().is_empty())
-    };
+    let variable = |name| Var::from_environment(name).map(|var| var.value);
     let ignore = |error: &Error| handle.say(format!("{error}; the variable is ignored"));
     let parsed = w3c::parse_traceparent(&variable("TRACEPARENT")?);
     let mut caller = parsed.inspect_err(ignore).ok()?;

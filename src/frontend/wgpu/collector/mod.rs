@@ -194,7 +194,7 @@ impl Collector {
             .current
             .bare
             .as_ref()
-            .is_some_and(|it| it.lent_mutably);
+            .is_some_and(|frame| frame.lent_mutably);
         let ready = !(lent && recording.is_on_the_device());
         match ready.then(|| recording.profiler.process_finished_frame(RAW_TICKS)) {
             Some(Some(results)) => self.export(recording, results, scopes),
@@ -254,7 +254,9 @@ impl Collector {
         }
         if let Some(handle) = handle {
             self.read_memory();
-            if self.link.lacks_features() && scopes.iter().any(|it| it.timing == Timing::Untimed) {
+            if self.link.lacks_features()
+                && scopes.iter().any(|scope| scope.timing == Timing::Untimed)
+            {
                 self.engine
                     .say_once("untimed", || self.link.describe_missing_features());
             }

@@ -216,7 +216,7 @@ impl Recorded {
     fn device_is_alive(&self) -> bool {
         self.collector
             .upgrade()
-            .is_some_and(|it| it.link.check_alive())
+            .is_some_and(|recording| recording.link.check_alive())
     }
 
     #[cold]
@@ -225,7 +225,7 @@ impl Recorded {
             let lost = self
                 .collector
                 .upgrade()
-                .is_some_and(|it| it.link.known_lost());
+                .is_some_and(|recording| recording.link.known_lost());
             self.engine.count_lost(
                 1,
                 if lost {
