@@ -18,20 +18,30 @@ pub(super) struct History {
     runs: usize,
     /// A longer run is an outlier.
     limit_ns: Option<f32>,
+    /// The limit has to be found again before it is used.
+    is_limit_stale: bool,
+    /// Of all runs so far. No limit is under five times this, so most runs need none.
+    shortest_ns: Option<f32>,
 }
 
 impl History {
     /// Adds a run, and returns whether it is an outlier among those before it.
     pub fn record(&mut self, duration_ns: u64) -> bool {
         let duration_ns = duration_ns as f32;
-        let is_outlier = self.limit_ns.is_some_and(|limit| duration_ns > limit);
+        let shortest_ns = self.shortest_ns.unwrap_or(duration_ns).min(duration_ns);
+        self.shortest_ns = Some(shortest_ns);
+        let is_long = duration_ns > 5.0 * shortest_ns;
+        if is_long && std::mem::take(&mut self.is_limit_stale) {
+            self.limit_ns = limit_ns(&self.latest);
+        }
+        let is_outlier = is_long && self.limit_ns.is_some_and(|limit| duration_ns > limit);
         match self.latest.get_mut(self.runs % WINDOW) {
             Some(oldest) => *oldest = duration_ns,
             None => self.latest.push(duration_ns),
         }
         self.runs = self.runs.wrapping_add(1);
         if is_outlier || self.runs < REFRESH_RUNS || self.runs.is_multiple_of(REFRESH_RUNS) {
-            self.limit_ns = limit_ns(&self.latest);
+            self.is_limit_stale = true;
         }
         is_outlier
     }
