@@ -1,0 +1,163 @@
+#!/usr/bin/env python3
+"""tenzr-bevy: each frame is a trace in Jaeger, and only the slow ones are kept when that is set."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from support.jaeger import Jaeger, Span, named
+from support.process import ROOT, environment, passed, run
+from support.project import metadata
+
+CRATE = ROOT / "integrations/bevy"
+FRAMES = 300
+HITCH_FRAME = 200
+HITCH_US = 2_000_000
+THRESHOLD_MS = 1000
+PASSES = {"shadows": "draw_shadows", "opaque": "draw_scene", "transparent": "draw_scene"}
+# Each system of the example, and the part of a frame and the schedule that it runs in.
+SYSTEMS = {
+    "animate": ("main app", "Update"),
+    "count_enemies": ("main app", "Update"),
+    "steer": ("main app", "Update"),
+    "stop": ("main app", "Last"),
+    "cull": ("sub app: RenderApp", "Render"),
+    "draw_shadows": ("sub app: RenderApp", "RenderGraph"),
+    "draw_scene": ("sub app: RenderApp", "RenderGraph"),
+    "submit": ("sub app: RenderApp", "RenderGraph"),
+}
+# Far more than Jaeger's rounding and the difference between two cores' clocks.
+SLACK_US = 1000
+# Vulkan's validation layer is slow, and Debian's logs errors about naga's shaders.
+QUIET = {"RUST_LOG": "", "WGPU_VALIDATION": "0"}
+
+
+def install() -> None:
+    if not any(Path("/usr/share/vulkan").glob("icd.d/lvp_icd*.json")):
+        packages = "mesa-vulkan-drivers libvulkan1"
+        run("bash", "-c", f"source scripts/lib/common.sh && apt_install {packages}")
+
+
+def build_and_test() -> str:
+    """Returns the example. Clippy runs inside the one build, so that Bevy is compiled only once."""
+    run("cargo", "fmt", "--check", cwd=CRATE)
+    clippy = shutil.which("clippy-driver")
+    assert clippy, "clippy-driver is not on the PATH; run `rustup component add clippy`"
+    settings = environment(
+        CARGO_TARGET_DIR=metadata()["target_directory"],
+        RUSTC_WORKSPACE_WRAPPER=clippy,
+        CLIPPY_ARGS="-Dwarnings",
+    )
+    # wesl, Bevy's shader compiler, asks for Rust 1.97 and builds on 1.95.
+    options = ["--locked", "--ignore-rust-version", "--quiet"]
+    build = [
+        "cargo",
+        "build",
+        *options,
+        "--all-targets",
+        "--message-format=json-render-diagnostics",
+    ]
+    messages = [json.loads(line) for line in run(*build, cwd=CRATE, env=settings).splitlines()]
+    run("cargo", "test", *options, cwd=CRATE, env=settings)
+    passed("the crate passes rustfmt, clippy and its tests")
+    [example] = [
+        str(message["executable"])
+        for message in messages
+        if message.get("executable") and message["target"]["name"] == "hitch"
+    ]
+    return example
+
+
+def run_example(
+    jaeger: Jaeger, service: str, command: list[str], **variables: str
+) -> dict[int, list[Span]]:
+    """The trace of each frame that reached Jaeger, by its number."""
+    output = run(*command, env=jaeger.environment(service) | QUIET | variables)
+    delivered = re.search(r"(\d+) spans delivered", output)
+    assert delivered, output
+    frames: dict[int, list[Span]] = {}
+    for received in jaeger.traces(service, spans=int(delivered[1]), raw=True):
+        # A request that timed out is sent again, and Jaeger then has its spans twice.
+        trace = list({span.id: span for span in received}.values())
+        [root] = [span for span in trace if span.parent is None]
+        if root.name == "frame":
+            assert frames.setdefault(root.tags["bevy.frame"], trace) is trace, root
+        else:
+            # A system that both worlds have cannot be placed until it has run in one alone.
+            assert root.name.startswith("system: bevy_"), root
+    return frames
+
+
+def check_frame(number: int, trace: list[Span]) -> None:
+    by_id = {span.id: span for span in trace}
+
+    def ancestors(span: Span) -> Iterator[str]:
+        while span.parent:
+            span = by_id[span.parent]
+            yield span.name
+
+    for system, (part, schedule) in SYSTEMS.items():
+        above = list(ancestors(named(trace, f"system: hitch::{system}")))
+        assert above[0] == f"schedule: {schedule}" and above[-2:] == [part, "frame"], above
+    for label, system in PASSES.items():
+        above = list(ancestors(named(trace, f"gpu_kernel: {label}")))
+        assert above[:2] == ["record", f"system: hitch::{system}"], above
+
+    # These spans carry the number of the frame that the example was working on.
+    numbers = [span.tags["frame"] for span in trace if span.name in ("chunk", "record")]
+    assert numbers == [number] * (3 * 4 + len(PASSES)), (number, numbers)
+
+    for span in trace:
+        assert "tenzr.unfinished" not in span.tags, span
+        if span.parent and not span.name.startswith("gpu_"):
+            parent = by_id[span.parent]
+            assert parent.start_us - SLACK_US <= span.start_us, (parent, span)
+            assert span.end_us <= parent.end_us + SLACK_US, (parent, span)
+
+
+def every_frame_is_a_trace(jaeger: Jaeger, example: str, is_pipelined: bool) -> None:
+    service = "pipelined" if is_pipelined else "serial"
+    frames = run_example(jaeger, service, [example] + ([] if is_pipelined else ["--no-pipelining"]))
+    assert sorted(frames) == list(range(FRAMES)), sorted(frames)
+    for number, trace in frames.items():
+        check_frame(number, trace)
+        waits = any(span.name == "sub app: RenderExtractApp" for span in trace)
+        assert waits == is_pipelined, number
+    passed(f"{service}: each of {FRAMES} frames has its own systems, rendering and GPU passes")
+
+
+def only_slow_frames_are_kept(jaeger: Jaeger, example: str) -> None:
+    frames = run_example(jaeger, "slow", [example], TENZR_KEEP_SLOWER_THAN_MS=str(THRESHOLD_MS))
+    assert HITCH_FRAME in frames, sorted(frames)
+    hitch = named(frames[HITCH_FRAME], "system: hitch::load_level")
+    assert hitch.end_us - hitch.start_us >= HITCH_US - SLACK_US, hitch
+    assert len(hitch.events) == 1, hitch
+
+    # A busy machine makes slow frames and outliers of its own, and those are rightly kept.
+    for number, trace in frames.items():
+        check_frame(number, trace)
+        frame = named(trace, "frame")
+        length_us = max(span.end_us for span in trace) - frame.start_us
+        is_flagged = any(
+            span.tags.get("gpu.is_outlier") or span.tags.get("error") for span in trace
+        )
+        assert length_us >= THRESHOLD_MS * 1000 - SLACK_US or is_flagged, frame
+    assert len(frames) < FRAMES, "no frame was dropped"
+    passed(f"the hitch is kept with all its passes, and {FRAMES - len(frames)} frames are dropped")
+
+
+def main() -> None:
+    install()
+    example = build_and_test()
+    with Jaeger.start() as jaeger:
+        every_frame_is_a_trace(jaeger, example, is_pipelined=True)
+        every_frame_is_a_trace(jaeger, example, is_pipelined=False)
+        only_slow_frames_are_kept(jaeger, example)
+
+
+if __name__ == "__main__":
+    main()
