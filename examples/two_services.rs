@@ -8,6 +8,7 @@
 //! `traceparent` header passes between them.
 
 mod common;
+#[allow(dead_code, reason = "one request needs no warm-up")]
 #[path = "inference/model.rs"]
 mod model;
 
@@ -59,10 +60,11 @@ async fn infer(State(model): State<Arc<Model>>, headers: HeaderMap) -> Result<St
     // First, before anything reads this span's ids. A malformed header starts a new trace.
     let _ = Span::current().extract_headers(&headers);
 
-    // This blocks. With more than one request at a time, use `spawn_blocking` as `inference` does.
-    let batch = model::batch(0);
-    match (model.infer(&batch), Span::current().trace_id()) {
-        (Ok(output), Some(trace)) if model.check(&batch, &output) => Ok(format!("trace {trace}")),
+    // This blocks. With more than one request at a time, give it a thread as `inference` does.
+    let input = model::input(0, model::ROWS);
+    let output = tracing::info_span!("infer").in_scope(|| model.infer(&input));
+    match (output, Span::current().trace_id()) {
+        (Ok(output), Some(trace)) if model.check(&input, &output) => Ok(format!("trace {trace}")),
         _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
     }
 }

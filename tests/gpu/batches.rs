@@ -72,9 +72,9 @@ fn a_traced_instance_shares_a_batch_too() {
     use tenzr::wgpu_30::{traced_instance, wgpu};
 
     use crate::kernel::Kernel;
-    use crate::rig::Layer;
+    use crate::support::Observer;
 
-    let layer = Layer::new(|it| it.sampler(Sampler::always_off().parent_based()));
+    let layer = Observer::new(|it| it.sampler(Sampler::always_off().parent_based()));
     let descriptor = wgpu::InstanceDescriptor {
         backends: Backend::Vulkan.into(),
         ..wgpu::InstanceDescriptor::new_without_display_handle()

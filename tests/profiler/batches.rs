@@ -166,7 +166,8 @@ fn a_batch_of_a_thousand_keeps_every_link_and_a_boundless_one_counts_the_rest() 
     for (size, links) in [(1_000, 1_000), (17_000, 16_384)] {
         let spans = traced(|| {
             let batch = forward(&[]).entered();
-            (1..=size).for_each(|trace| _ = batch.follows_from(&request(trace, trace <= 1_000)));
+            (1..=size)
+                .for_each(|trace| _ = batch.follows_from(request(trace, trace <= 1_000).id()));
             kernel("k", 10);
         });
         let batch = spans.one("forward");
@@ -238,7 +239,7 @@ fn a_request_of_another_process_joins_by_its_header() {
 fn a_request_that_runs_the_batch_itself_gets_no_copies_and_an_outer_batch_covers_an_inner() {
     let spans = traced(|| {
         let leader = request(1, true).entered();
-        let _outer = forward(&[leader.clone()]).entered();
+        let _outer = forward(std::slice::from_ref(&leader)).entered();
         let other = request(2, true);
         let inner = info_span!("expert", tenzr.batch = true);
         inner.follows_from(&other).in_scope(|| kernel("k", 10));
