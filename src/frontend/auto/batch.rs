@@ -206,7 +206,7 @@ impl Finished {
         };
         batch.fate = Loss::NoResults;
         let source = if let Route::Marker(_) = collector.route {
-            Delivery::Marker(readback)
+            Arrival::Marker(readback)
         } else {
             let (sender, receiver) = mpsc::sync_channel(1);
             let delivery = Delivery {
@@ -218,7 +218,7 @@ impl Finished {
                 Route::AfterCompletion => collector.resolve_later(queue, delivery, batch.written()),
                 _ => delivery.map(&collector),
             }
-            Delivery::Callback(receiver)
+            Arrival::Callback(receiver)
         };
         collector.hand_in(Submitted {
             batch,
@@ -266,7 +266,7 @@ impl Delivery {
 }
 
 #[derive(Debug)]
-enum Delivery {
+enum Arrival {
     Marker(Readback),
     Callback(Receiver<Option<Vec<u64>>>),
 }
@@ -282,7 +282,7 @@ pub(crate) struct Scratch {
 #[derive(Debug)]
 pub(crate) struct Submitted {
     batch: Batch,
-    source: Delivery,
+    source: Arrival,
     pub(super) index: u64,
     pub(super) submitted_ns: u64,
 }
@@ -294,13 +294,13 @@ impl Submitted {
         // Read first: a marker that is missing after the end of its submission will never come.
         let is_over = collector.is_over(self.index);
         let has_ticks = match (&self.source, &collector.route) {
-            (Delivery::Marker(readback), Route::Marker(vulkan)) => {
+            (Arrival::Marker(readback), Route::Marker(vulkan)) => {
                 match readback.read_if_marked(vulkan, ticks) {
                     Some(false) if is_over => Err(REFUSED),
                     marked => marked.ok_or(Loss::DeviceLost),
                 }
             }
-            (Delivery::Callback(receiver), _) => match receiver.try_recv() {
+            (Arrival::Callback(receiver), _) => match receiver.try_recv() {
                 // Empty passes on Metal leave the ticks as they were, and none is wanted.
                 Ok(None) if self.batch.owners.iter().all(Option::is_none) => {
                     ticks.clear();
@@ -313,7 +313,7 @@ impl Submitted {
                 Err(TryRecvError::Empty) => Ok(false),
                 Err(TryRecvError::Disconnected) => Err(Loss::NoResults),
             },
-            (Delivery::Marker(_), _) => Err(Loss::NoResults),
+            (Arrival::Marker(_), _) => Err(Loss::NoResults),
         };
         match has_ticks {
             Ok(false) => return Some(self),
@@ -328,7 +328,7 @@ impl Submitted {
                 };
                 collector.before_placing();
                 self.batch.export(scratch, window, collector.period_ns);
-                if let Delivery::Marker(readback) = self.source {
+                if let Arrival::Marker(readback) = self.source {
                     collector.readbacks.put(readback);
                 }
             }
