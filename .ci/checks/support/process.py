@@ -13,7 +13,7 @@ CACHE = Path(os.environ.get("TENZR_CI_CACHE") or Path.home() / ".cache/tenzr").r
 
 def environment(**settings: str) -> dict[str, str]:
     """This process's environment, with `settings` in place of any that tenzr would read."""
-    ours = ("OTEL_", "TENZR_GPU_", "TENZR_TRACE_")
+    ours = ("OTEL_", "TENZR_GPU_", "TENZR_KEEP_", "TENZR_SPAN", "TENZR_TRACE_")
     kept = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
     return kept | settings
 
