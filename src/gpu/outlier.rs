@@ -9,6 +9,17 @@ const WINDOW: usize = 256;
 const MIN_RUNS: usize = 8;
 /// Once the window is this long, the limit is found again only after as many runs, or an outlier.
 const REFRESH_RUNS: usize = 32;
+/// For this many runs after a severe outlier, a noisy kernel has to do worse to have another.
+const STRICT_RUNS: usize = 100;
+/// A severe outlier takes this many times the median.
+const SEVERE: f32 = 8.0;
+
+#[derive(Clone, Copy, Debug)]
+struct Limit {
+    /// A longer run is an outlier.
+    longest_ns: f32,
+    median_ns: f32,
+}
 
 /// The latest durations of one label.
 #[derive(Debug, Default)]
@@ -16,8 +27,8 @@ pub(super) struct History {
     /// Nanoseconds, in a ring.
     latest: Vec<f32>,
     runs: usize,
-    /// A longer run is an outlier.
-    limit_ns: Option<f32>,
+    limit: Option<Limit>,
+    strict_runs_left: usize,
     /// The limit has to be found again before it is used.
     is_limit_stale: bool,
     /// Of all runs so far. No limit is under five times this, so most runs need none.
@@ -32,9 +43,14 @@ impl History {
         self.shortest_ns = Some(shortest_ns);
         let is_long = duration_ns > 5.0 * shortest_ns;
         if is_long && std::mem::take(&mut self.is_limit_stale) {
-            self.limit_ns = limit_ns(&self.latest);
+            self.limit = limit(&self.latest, self.strict_runs_left != 0);
         }
-        let is_outlier = is_long && self.limit_ns.is_some_and(|limit| duration_ns > limit);
+        let passed = (self.limit).filter(|limit| is_long && duration_ns > limit.longest_ns);
+        let is_outlier = passed.is_some();
+        self.strict_runs_left = match passed {
+            Some(limit) if duration_ns > SEVERE * limit.median_ns => STRICT_RUNS,
+            _ => self.strict_runs_left.saturating_sub(1),
+        };
         match self.latest.get_mut(self.runs % WINDOW) {
             Some(oldest) => *oldest = duration_ns,
             None => self.latest.push(duration_ns),
@@ -53,7 +69,10 @@ impl History {
 ///
 /// The runs that are passed over allow for a slow first launch and for earlier outliers. Whatever
 /// the distribution, a run is among the five longest of 257 less than 2% of the time.
-fn limit_ns(latest: &[f32]) -> Option<f32> {
+///
+/// A short history has too few runs for that bound. So while `is_strict`, the second way is closed to
+/// a kernel that has more than those few runs above twice its median.
+fn limit(latest: &[f32], is_strict: bool) -> Option<Limit> {
     if latest.len() < MIN_RUNS {
         return None;
     }
@@ -66,8 +85,14 @@ fn limit_ns(latest: &[f32]) -> Option<f32> {
     let (longest, &mut high, _) = longer.select_nth_unstable_by(passed_over, longest_first);
     let (_, &mut second, _) = longest.select_nth_unstable_by(1, longest_first);
     let when_steady = (5.0 * median).max(3.0 * second);
-    let when_noisy = (8.0 * median).max(1.25 * high);
-    Some(when_steady.min(when_noisy))
+    let when_noisy = match is_strict && high > 2.0 * median {
+        true => f32::INFINITY,
+        false => (SEVERE * median).max(1.25 * high),
+    };
+    Some(Limit {
+        longest_ns: when_steady.min(when_noisy),
+        median_ns: median,
+    })
 }
 
 #[cfg(test)]
@@ -113,10 +138,18 @@ mod tests {
             let count = flagged(&mut History::default(), 10_000, 1, draw);
             assert!(count < 200, "{name}: {count}");
         }
-        for (name, draw) in STEADY {
-            let young = (0..30).map(|seed| flagged(&mut History::default(), 100, seed, draw));
-            let count: usize = young.sum();
-            assert!(count < 30, "{name}: {count} in 30 histories of 100 runs");
+    }
+
+    /// The first long runs of a wild kernel cannot be told from those of a steady one.
+    #[test]
+    fn in_the_first_hundred_runs_a_steady_kernel_has_under_one_outlier_and_a_wild_one_under_three()
+    {
+        for (kernels, most) in [(&STEADY[..], 30), (&WILD[..], 90)] {
+            for &(name, draw) in kernels {
+                let young = (0..30).map(|seed| flagged(&mut History::default(), 100, seed, draw));
+                let count: usize = young.sum();
+                assert!(count < most, "{name}: {count} in 30 histories");
+            }
         }
     }
 

@@ -56,7 +56,7 @@ impl Judged<'_> {
             next.is_none_or(|next| next.trace_id != own.trace_id)
         };
         let verdict = &verdicts[index];
-        is_outermost(&index) && (verdict.is_outlier && verdict.limited || is_last())
+        verdict.is_outlier && verdict.limited || is_outermost(&index) && is_last()
     }
 }
 
@@ -101,7 +101,9 @@ impl Writer {
             head.launch_ns = launch_ns.min(interval.start_ns);
             head.thread_id = scope.thread_id;
             head.export = verdict.export;
-            head.marks = u8::from(verdict.is_outlier) * SpanHead::OUTLIER;
+            // What only a capture or a file asks for must not change which traces are kept.
+            let keeps_trace = verdict.is_outlier && (verdict.export || verdict.limited);
+            head.marks = u8::from(keeps_trace) * SpanHead::OUTLIER;
             if interval.source != TimedBy::Host {
                 let (device, stream) = (batch.device.ordinal, scope.stream);
                 head.track = Track::Device { device, stream };

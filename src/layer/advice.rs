@@ -21,6 +21,7 @@ pub(super) enum Advice {
     ParentOfHiddenSpan,
     NoCurrentSpan,
     RequestsAreUnknown,
+    BatchIsNotEntered,
 }
 
 impl Advice {
@@ -58,6 +59,11 @@ impl Advice {
                  so GPU spans and ranges there start traces of their own; turn on the otel-* \
                  feature of the version that the program uses, or its tracing-opentelemetry-* \
                  feature if context activation is off"
+            }
+            Self::BatchIsNotEntered => {
+                "follows_from was called on a batch that TENZR_SPAN_PER_ENTRY names, while it was not \
+                 entered, so that request gets no gpu_batch span; each entry is a batch of its own, \
+                 so add its requests after entering it"
             }
             Self::RequestsAreUnknown => {
                 "TENZR_SPANS=gpu, and tenzr cannot read the ids of a batch's requests, so they get \

@@ -29,6 +29,10 @@ impl Started {
         let (spans, link) = (self.handle.spans(), Attributes::for_link(0));
         let key = self.key(id);
         if !spans.is_batch(key) {
+            let declares_batch = || spans.with_span(key, |template| template.record.is_batch());
+            if spans.is_template(key) && declares_batch() == Some(true) {
+                advice::give(&self.handle, Advice::BatchIsNotEntered);
+            }
             return false;
         }
         // A request that has closed already still counts towards the size.

@@ -62,7 +62,7 @@ impl Parent {
 
     /// The `traceparent` header for a request made from this span.
     pub fn traceparent(&self) -> String {
-        w3c::format_traceparent(&self.context.up_to_date()).unwrap_or_default()
+        w3c::format_traceparent(&self.context.clone().up_to_date()).unwrap_or_default()
     }
 
     /// As [`range_start`](super::range_start), under this parent.
@@ -95,7 +95,7 @@ impl Parent {
     fn context(&self, handle: &Handle) -> SpanContext {
         match self.context.remote {
             true => handle.spans().adopt(self.context.clone()),
-            false => self.context.up_to_date(),
+            false => self.context.clone().up_to_date(),
         }
     }
 }
@@ -137,7 +137,7 @@ impl Parent {
 
     /// The trace id, the span id and the W3C flags.
     pub fn ids(&self) -> (u128, u64, u8) {
-        let context = self.context.up_to_date();
+        let context = self.context.clone().up_to_date();
         (context.trace_id.0, context.span_id.0, context.flags)
     }
 
@@ -147,7 +147,7 @@ impl Parent {
         if self.context.trace_id == outer.context.trace_id {
             self.began = self.began.inside(outer.began);
         }
-        let outer = outer.context.up_to_date();
+        let outer = outer.context.clone().up_to_date();
         if self.context.trace_id == outer.trace_id && self.context.batch().is_none() {
             self.context.set_batch(outer.batch());
         }

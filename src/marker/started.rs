@@ -70,10 +70,12 @@ impl RangeId {
             return;
         };
         let (spans, key, link) = (handle.spans(), SpanKey(self.0), Attributes::for_link(0));
-        let others = others.iter().map(|other| other.context.up_to_date());
+        let others = others
+            .iter()
+            .map(|other| other.context.clone().up_to_date());
         if spans.is_batch(key) {
-            for request in spans.find_requests(others) {
-                spans.join_batch(key, request, &link);
+            for other in others {
+                spans.join_batch(key, spans.request_from(other), &link);
             }
         } else {
             self.with(|open| others.for_each(|to| spans.add_link(&mut open.record, &to, &link)));
@@ -127,8 +129,15 @@ pub fn range_stop(id: RangeId) -> bool {
         let head = &mut open.record.head;
         head.end_ns = clock::now_ns();
         head.is_async = head.thread_id != thread::id();
+        let record = &open.record;
+        record.batch().filter(|_| record.is_batch()).cloned()
     });
-    let stopped = found.is_some_and(|(handle, ())| handle.spans().end(key));
+    let stopped = found.is_some_and(|(handle, batch)| {
+        if let Some(batch) = batch {
+            handle.spans().find_requests(&batch);
+        }
+        handle.spans().end(key)
+    });
     if !stopped && let Some(handle) = Handle::current() {
         handle.warn("unknown range", || {
             format!(

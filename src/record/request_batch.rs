@@ -165,16 +165,16 @@ impl SpanContext {
 
     /// The context as it is now. One that was taken in an unsampled batch gives way to that of the
     /// batch's span, once a sampled request has joined it.
-    pub fn up_to_date(&self) -> Self {
+    pub fn up_to_date(self) -> Self {
         let unsampled = self.batch().filter(|_| !self.is_sampled());
         match unsampled.and_then(|batch| Some((batch.span_id, *batch.promoted_into.get()?))) {
-            None => self.clone(),
+            None => self,
             Some((span_id, trace_id)) => Self {
                 trace_id,
                 span_id,
                 flags: Self::SAMPLED | Self::RANDOM,
                 remote: false,
-                ..self.clone()
+                ..self
             },
         }
     }

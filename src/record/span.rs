@@ -88,7 +88,7 @@ pub(crate) struct SpanHead {
 }
 
 impl SpanHead {
-    /// It has `gpu.is_outlier`, so its trace is kept.
+    /// It has `gpu.is_outlier` and is over the threshold, so its trace is kept.
     pub const OUTLIER: u8 = 1;
     /// If its trace is kept, so are the traces that it links to.
     pub const KEEPS_LINKED: u8 = 2;

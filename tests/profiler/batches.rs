@@ -10,7 +10,7 @@ use tenzr::marker::Parent;
 use tenzr::{Sampler, SpanExt};
 use tracing::{Span, info_span};
 
-use crate::harness::{on_another_thread, us};
+use crate::harness::{offline, on_another_thread, run, us};
 use crate::support::{self, Collector, Spans, Val, eventually, traced, traced_with};
 
 const SHARE: &str = "gpu_batch: forward";
@@ -278,6 +278,75 @@ fn each_entry_of_a_span_can_be_a_batch_of_its_own() {
     });
     let one = "request(gpu_batch: forward(gpu_kernel: k)) forward(gpu_kernel: k)";
     assert_eq!(spans.tree(), format!("{one} {one}"));
+}
+
+#[test]
+fn a_request_for_such_a_span_outside_an_entry_is_reported_once() {
+    let builder = offline().variable("TENZR_SPAN_PER_ENTRY", "forward");
+    let said = run(builder, || {
+        drop(forward(&[request(1, true), request(2, true)]))
+    });
+    assert!(
+        said.len() == 1 && said[0].contains("after entering it"),
+        "{said:?}"
+    );
+}
+
+#[test]
+fn a_request_that_joins_inside_a_child_of_the_batch_has_that_childs_work_recorded() {
+    let spans = traced_with(only_remote, || {
+        let batch = forward(&[]).entered();
+        let (_step, request) = (info_span!("step").entered(), request(1, true));
+        batch.follows_from(&request);
+        kernel("k", 10);
+    });
+    let expected = "forward(gpu_kernel: k) request(gpu_batch: forward(gpu_kernel: k))";
+    assert_eq!(spans.tree(), expected);
+}
+
+#[test]
+fn a_flush_does_not_drop_a_request_whose_batch_has_work_to_come() {
+    let collector = Collector::start();
+    let builder = collector
+        .builder()
+        .keep_slower_than(Duration::from_secs(20));
+    let (dispatch, guard) = support::subscriber(builder);
+    let started = Instant::now();
+    tracing::dispatcher::with_default(&dispatch, || {
+        let outstanding = forward(&[request(1, true)]).in_scope(Parent::current);
+        guard.flush().unwrap();
+        let long = || Work::kernel("k").record_at(Instant::now(), Duration::from_secs(30));
+        outstanding.unwrap().in_scope(long).unwrap();
+    });
+    guard.shutdown().unwrap();
+    // After five seconds a batch stops waiting for its work, which a stalled machine can bring about.
+    let is_kept = collector.spans().named("request").len() == 1;
+    assert!(is_kept || started.elapsed().as_secs() >= 5);
+}
+
+#[test]
+fn the_demos_trace_file_opens_with_each_kernel_once_and_the_batch_under_both_requests() {
+    let file = include_bytes!("../fixtures/format-1-batches.json");
+    let summary = Trace::read(&file[..]).unwrap().summary();
+    let report: Value = serde_json::from_str(&summary.to_json()).unwrap();
+    let rows = |list: &str| report[list].as_array().unwrap().iter();
+    // Eight runs warm the model up.
+    assert_eq!(
+        Vec::from_iter(rows("kernels").map(|row| &row["count"])),
+        [9, 9]
+    );
+    let requests = rows("requests").filter(|row| row["name"] == "request");
+    let times_us = Vec::from_iter(requests.map(|row| row["device_us"].as_f64().unwrap()));
+    let longest_us = rows("kernels")
+        .map(|row| row["max_us"].as_f64().unwrap())
+        .sum::<f64>();
+    assert_eq!(times_us.len(), 2);
+    assert!(
+        times_us
+            .iter()
+            .all(|time_us| (time_us - longest_us).abs() < 0.01),
+        "{report}"
+    );
 }
 
 #[test]

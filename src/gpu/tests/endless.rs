@@ -81,3 +81,18 @@ fn a_loop_under_another_tracers_span_is_named_by_its_trace() {
     let expected = format!("the trace {} has reached the cap", request(1).trace_id);
     assert!(outcome.messages[0].starts_with(&expected));
 }
+
+#[test]
+fn an_outlier_keeps_its_trace_if_a_limit_hides_it_and_not_if_only_a_capture_asks_for_it() {
+    for (threshold_us, marked) in [(100, 1), (1_000_000, 0)] {
+        let outcome = run_with(
+            |config| config.threshold_us(threshold_us).max_spans_per_second(0),
+            |export| (0..=20).for_each(|n| export(frame(if n == 20 { 10 * MS } else { MS }))),
+        );
+        let outliers = outcome
+            .captured
+            .spans()
+            .filter(|span| span.head.is_outlier());
+        assert_eq!((outliers.count(), outcome.stats.exported), (marked, 0));
+    }
+}

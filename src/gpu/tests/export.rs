@@ -10,12 +10,12 @@ use tracing_subscriber::prelude::*;
 use super::*;
 use crate::export::otlp::{Encoder, Encoding};
 use crate::gpu::{DeviceInfo, Engine, GpuStats, GpuTracerConfig, ScopeKind, Storage};
-use crate::pipeline::{Sink, TimedBy};
+use crate::pipeline::{Flushable, Sink};
 use crate::record::{Batch, Class};
 
 struct NoFrontEnd;
 
-impl TimedBy for NoFrontEnd {
+impl Flushable for NoFrontEnd {
     fn flush(&self, _deadline: Instant) {}
 }
 

@@ -112,9 +112,11 @@ impl OpenSpans {
     #[inline(never)]
     fn search_for_parent(&self) -> Option<SpanContext> {
         let expose = |key| self.with_span(key, OpenSpan::expose);
-        self.find_entered(expose).or_else(|| {
+        let found = self.find_entered(expose).or_else(|| {
             self.find_upwards(|subscriber| subscriber.current_span().id().cloned(), expose)
-        })
+        });
+        // A span that is under a batch never takes the fast path.
+        found.map(SpanContext::up_to_date)
     }
 
     /// The [current parent](Self::current_parent) or else a new trace, for a finished record.

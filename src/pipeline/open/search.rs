@@ -3,31 +3,38 @@
 use foldhash::HashMap;
 
 use super::OpenSpans;
-use crate::record::{Request, SpanContext, TraceId};
+use crate::record::{Request, RequestBatch, TraceId};
+use crate::sys::sync::lock;
 
 impl OpenSpans {
-    /// The spans that `traceparent` headers named, as requests for a batch. Those that are being
-    /// recorded here are not remote after all, and have a known start.
-    pub(crate) fn find_requests(&self, named: impl Iterator<Item = SpanContext>) -> Vec<Request> {
-        let mut requests = Vec::from_iter(named.map(|context| self.request_from(context)));
+    /// Looks for those of a batch's requests that `traceparent` headers named. Any that is being
+    /// recorded here is not remote after all, and has a known start. Call it once for a batch.
+    pub(crate) fn find_requests(&self, batch: &RequestBatch) {
         let ids = |request: &Request| (request.context.trace_id, request.context.span_id);
-        let places: HashMap<_, _> = requests
+        let mut starts_ns = HashMap::default();
+        let members = lock(&batch.members);
+        let remote = members
+            .sampled
             .iter()
-            .map(ids)
-            .zip(0..requests.len())
-            .rev()
-            .collect();
-        if !places.is_empty() && !self.emitter.is_orphaned() {
-            self.each_open(|_, span| {
-                let head = &span.record.head;
-                let place = places.get(&(head.trace_id, head.span_id));
-                if let Some(&place) = place.filter(|_| span.is_recording()) {
-                    let (context, start_ns) = (span.record.context(), head.start_ns);
-                    requests[place] = Request { context, start_ns };
-                }
-            });
+            .filter(|request| request.context.remote);
+        starts_ns.extend(remote.map(|request| (ids(request), None)));
+        drop(members);
+        if starts_ns.is_empty() {
+            return;
         }
-        requests
+        self.each_open(|_, span| {
+            let head = &span.record.head;
+            if let Some(start_ns) = starts_ns.get_mut(&(head.trace_id, head.span_id))
+                && span.is_recording()
+            {
+                *start_ns = Some(head.start_ns);
+            }
+        });
+        for request in &mut lock(&batch.members).sampled {
+            if let Some(&Some(start_ns)) = starts_ns.get(&ids(request)) {
+                (request.context.remote, request.start_ns) = (false, start_ns);
+            }
+        }
     }
 
     /// The name and the start of the trace's oldest span that is being recorded.

@@ -134,8 +134,6 @@ impl Ended {
                 emit(kernel);
             }
         }
-        self.link.hold = None;
-        (self.requests.iter_mut()).for_each(|request| request.context.hold = None);
     }
 }
 
@@ -209,6 +207,9 @@ impl Holder for Shares {
             self.share(ended);
             if now_ns >= ended.due_ns {
                 (ended.due_ns, ended.waits) = (now_ns + PATIENCE_NS, ended.waits + 1);
+                // A flush leaves the holds, as the work that decides on a trace may be yet to come.
+                ended.link.hold = None;
+                (ended.requests.iter_mut()).for_each(|request| request.context.hold = None);
             }
             !was_complete && ended.waits < MAX_WAITS
         });
