@@ -7,7 +7,12 @@
 //! the worker moves them to the wall clock for the sinks.
 
 #![cfg_attr(
-    not(all(feature = "grpc", feature = "hardware", feature = "wgpu-30")),
+    not(all(
+        feature = "grpc",
+        feature = "hardware",
+        feature = "otel-0_33",
+        feature = "wgpu-30"
+    )),
     allow(dead_code, unused_imports, reason = "features use parts of the model")
 )]
 
