@@ -204,3 +204,35 @@ fn a_traced_instance_puts_work_under_the_chosen_parent_and_not_the_current_span(
     assert!(copy.is_child_of(spans.one("chosen")));
     assert_eq!(copy.get("gpu_transfer.bytes"), 64);
 }
+
+/// A driver that is loaded after the first tracer registers its teardown after that tracer's handler.
+#[cfg(unix)]
+#[test]
+fn the_exit_closes_a_tracer_before_the_teardown_of_its_own_driver() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use tracing_subscriber::prelude::*;
+
+    /// A tracer that was never used says so as it is closed.
+    static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn tear_down_driver() {
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while !IS_CLOSED.load(SeqCst) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+        eprintln!("closed before the teardown: {}", IS_CLOSED.load(SeqCst));
+    }
+
+    let Some(stderr) = support::rerun(&[]) else {
+        let builder = tenzr::TenzrLayer::builder().otlp(false);
+        let note = |message: &str| _ = IS_CLOSED.fetch_or(message.contains("no GPU work"), SeqCst);
+        let (layer, _guard) = builder.diagnostics(note).build().unwrap();
+        tracing_subscriber::registry().with(layer).init();
+        let _earlier = tracer(everything());
+        // SAFETY: the handler is an `extern "C"` function of no arguments that does not unwind.
+        unsafe { libc::atexit(tear_down_driver) };
+        let _later = tracer(everything());
+        std::process::exit(0);
+    };
+    assert!(stderr.contains("before the teardown: true"), "{stderr}");
+}

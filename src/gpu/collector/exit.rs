@@ -2,9 +2,10 @@
 //! those whose work outlived them.
 //!
 //! Exit handlers run in reverse order. The pipeline's was usually registered before the driver was
-//! loaded, and so runs when the driver is gone. This one is registered after both.
+//! loaded, and so runs when the driver is gone. This one is registered after both, and again for each
+//! front end, whose driver may have been loaded since. Only its latest registration does anything.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,8 @@ use crate::sys::sync::QuickLock;
 const EXIT_TIME: Duration = Duration::from_millis(200);
 /// How long the exit waits for the work of a front end that has been dropped.
 const DROPPED_TIME: Duration = Duration::from_secs(1);
+/// A registration cannot be taken back, and a program may make a front end for each request.
+const MAX_REGISTRATIONS: usize = 1024;
 
 static COLLECTORS: QuickLock<Vec<Weak<dyn Exiting>>> = QuickLock::new(Vec::new());
 /// Dropped collectors with work outstanding and no thread, which a flush or the exit will finish.
@@ -70,11 +73,7 @@ impl<B: Backend> Collector<B> {
         if self.enlisted.load(Ordering::Relaxed) || self.enlisted.swap(true, Ordering::Relaxed) {
             return;
         }
-        INSTALLED.get_or_init(|| {
-            // SAFETY: `at_exit` is an `extern "C"` function of no arguments that does not unwind.
-            unsafe { libc::atexit(at_exit) };
-            Birthplace::here()
-        });
+        register();
         // After a fork the lock may be held by a thread that is gone.
         match COLLECTORS.lock_patiently() {
             Some(mut collectors) => {
@@ -83,6 +82,18 @@ impl<B: Backend> Collector<B> {
             }
             None => self.enlisted.store(false, Ordering::Relaxed),
         }
+    }
+}
+
+#[cold]
+fn register() {
+    static REGISTRATIONS: AtomicUsize = AtomicUsize::new(0);
+    // A forked child has its parent's handler, and may find the C library's list locked.
+    if !INSTALLED.get_or_init(Birthplace::here).is_inherited()
+        && REGISTRATIONS.fetch_add(1, Ordering::Relaxed) < MAX_REGISTRATIONS
+    {
+        // SAFETY: `at_exit` is an `extern "C"` function of no arguments that does not unwind.
+        unsafe { libc::atexit(at_exit) };
     }
 }
 
@@ -105,6 +116,10 @@ pub(super) fn prune_kept() {
 }
 
 extern "C" fn at_exit() {
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    if HAS_RUN.swap(true, Ordering::Relaxed) {
+        return;
+    }
     let _ = std::panic::catch_unwind(|| {
         let started = Instant::now();
         close_all(started);
