@@ -26,7 +26,9 @@ def check(jaeger: Jaeger, tenzr: str, file: Path, protocol: str) -> None:
     ids = {span.id for span in spans}
     assert [span.name for span in spans if span.parent not in ids] == [file.name]
     work = ("gpu_kernel: ", "gpu_transfer: ", "gpu_collective: ")
-    kept = sum(span.name.startswith(work) for span in spans)
+    # A transfer that the host timed is no run on the device.
+    on_device = [span for span in spans if span.tags.get("gpu.timing") != "host"]
+    kept = sum(span.name.startswith(work) for span in on_device)
     assert kept + sum(span.tags.get("gpu.omitted.count", 0) for span in spans) == runs
     passed(f"{file.name} over {protocol}: {sent} spans account for {runs} runs on the device")
 
@@ -34,7 +36,7 @@ def check(jaeger: Jaeger, tenzr: str, file: Path, protocol: str) -> None:
 def main() -> None:
     tenzr = command()
     data = ROOT / os.environ.get("TENZR_TEST_DATA", "../shared/data")
-    files = [*ROOT.glob("tests/fixtures/*.json"), *sorted(data.glob("traces/*"))]
+    files = [*sorted(ROOT.glob("tests/fixtures/*.json")), *sorted(data.glob("traces/*"))]
     with Jaeger.start() as jaeger:
         for index, file in enumerate(files):
             check(jaeger, tenzr, file, PROTOCOLS[index % len(PROTOCOLS)])
