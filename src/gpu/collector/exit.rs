@@ -60,7 +60,10 @@ impl<B: Backend> Exiting for Collector<B> {
         if self.idle_poll || !B::POLLS {
             self.flush_until(deadline);
         } else if self.backend.allows_background() {
-            self.collect_now(false);
+            // Another thread may be dropping the last queue, which delivers the results.
+            while self.collect_now(false).is_waiting() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         }
         self.close();
     }
