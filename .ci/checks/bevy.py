@@ -7,10 +7,9 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from support.jaeger import Jaeger, Span, named
-from support.process import ROOT, environment, passed, run
+from support.process import ROOT, environment, install_mesa, passed, run
 from support.project import metadata
 
 CRATE = ROOT / "integrations/bevy"
@@ -34,12 +33,6 @@ SYSTEMS = {
 SLACK_US = 1000
 # Vulkan's validation layer is slow, and Debian's logs errors about naga's shaders.
 QUIET = {"RUST_LOG": "", "WGPU_VALIDATION": "0"}
-
-
-def install() -> None:
-    if not any(Path("/usr/share/vulkan").glob("icd.d/lvp_icd*.json")):
-        packages = "mesa-vulkan-drivers libvulkan1"
-        run("bash", "-c", f"source scripts/lib/common.sh && apt_install {packages}")
 
 
 def build_and_test() -> str:
@@ -151,7 +144,7 @@ def only_slow_frames_are_kept(jaeger: Jaeger, example: str) -> None:
 
 
 def main() -> None:
-    install()
+    install_mesa()
     example = build_and_test()
     with Jaeger.start() as jaeger:
         every_frame_is_a_trace(jaeger, example, is_pipelined=True)

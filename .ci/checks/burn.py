@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from support.jaeger import Jaeger, Span, named
-from support.process import ROOT, environment, passed, run
+from support.process import ROOT, environment, install_mesa, passed, run
 from support.project import metadata
 
 CRATE = ROOT / "integrations/burn"
@@ -45,12 +45,6 @@ class Request:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(request, timeout=PATIENCE_S) as response:
             return float(response.read())
-
-
-def install() -> None:
-    if not any(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")):
-        packages = "mesa-vulkan-drivers libvulkan1"
-        run("bash", "-c", f"source scripts/lib/common.sh && apt_install {packages}")
 
 
 def build_and_test() -> str:
@@ -189,7 +183,7 @@ def a_kept_trace_has_its_kernels(jaeger: Jaeger, program: str) -> None:
 
 
 def main() -> None:
-    install()
+    install_mesa()
     program = build_and_test()
     with Jaeger.start() as jaeger:
         kernels_are_under_their_own_requests(jaeger, program)

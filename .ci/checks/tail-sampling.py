@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import json
 import socket
 import subprocess
 import time
@@ -13,7 +12,7 @@ from contextlib import contextmanager
 
 from support.jaeger import PATIENCE_S, Jaeger, Span, named
 from support.process import ROOT, environment, passed
-from support.project import COMMON, PROGRAMS, Project, features
+from support.project import COMMON, PROGRAMS, features, small_project
 
 RECIPE = ROOT / "examples/tail-sampling.yaml"
 THRESHOLD_MS = "1000"
@@ -22,16 +21,8 @@ WHOLE = 4
 
 
 def build() -> str:
-    dependencies = f"""
-        [dependencies]
-        tenzr = {{ path = {json.dumps(str(ROOT))}, default-features = false }}
-        pollster = "0.4"
-        tracing = "0.1"
-        tracing-subscriber = "0.3"
-    """
     sources = {"main.rs": PROGRAMS / "slow_and_fast.rs", "common.rs": COMMON}
-    texts = {name: path.read_text() for name, path in sources.items()}
-    return Project("slow-and-fast", dependencies, texts).build("slow-and-fast", features()).program
+    return small_project("slow-and-fast", sources).build("slow-and-fast", features()).program
 
 
 @contextmanager

@@ -23,5 +23,12 @@ def run(*command: str | Path, cwd: Path = ROOT, env: Mapping[str, str] | None = 
     return subprocess.check_output(command, cwd=cwd, env=env or environment(), text=True)
 
 
+def install_mesa() -> None:
+    """Installs Mesa's software Vulkan driver, unless it is there."""
+    if not any(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")):
+        packages = "mesa-vulkan-drivers libvulkan1"
+        run("bash", "-c", f"source scripts/lib/common.sh && apt_install {packages}")
+
+
 def passed(what: str) -> None:
     print(f"ok: {what}", flush=True)

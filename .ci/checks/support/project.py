@@ -112,8 +112,8 @@ class Project:
         )
 
 
-def probes() -> Project:
-    """The small test programs, on the checkout's tenzr with no feature."""
+def small_project(name: str, sources: dict[str, Path]) -> Project:
+    """A project of these files, on the checkout's tenzr with no feature."""
     dependencies = f"""
         [dependencies]
         tenzr = {{ path = {json.dumps(str(ROOT))}, default-features = false }}
@@ -121,9 +121,14 @@ def probes() -> Project:
         tracing = "0.1"
         tracing-subscriber = "0.3"
     """
+    return Project(name, dependencies, {to: file.read_text() for to, file in sources.items()})
+
+
+def probes() -> Project:
+    """The small test programs."""
     sources = {
         "bin/linked_span.rs": PROGRAMS / "linked_span.rs",
         "bin/late_kernel/main.rs": PROGRAMS / "late_kernel.rs",
         "bin/late_kernel/common.rs": COMMON,
     }
-    return Project("probes", dependencies, {to: it.read_text() for to, it in sources.items()})
+    return small_project("probes", sources)
