@@ -36,8 +36,6 @@ pub(crate) struct Settings {
     pub schedule_delay: Duration,
     /// `None` while metrics are off.
     pub metric_interval: Option<Duration>,
-    /// A `SpanExporter`, which may use all of tokio.
-    pub has_programs_exporter: bool,
     pub max_attributes: u32,
     pub max_event_attributes: u32,
     pub max_link_attributes: u32,
@@ -102,7 +100,6 @@ impl Default for Settings {
             max_queue_bytes: 64 << 20,
             schedule_delay: Duration::from_millis(200),
             metric_interval: None,
-            has_programs_exporter: false,
             max_attributes: 128,
             max_event_attributes: 128,
             max_link_attributes: 128,

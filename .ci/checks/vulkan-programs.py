@@ -148,9 +148,10 @@ def ffmpeg(tracer: Tracer) -> None:
 
 def newer_mesa() -> None:
     [driver] = FFMPEG.glob("share/vulkan/icd.d/lvp_icd*.json")
-    tests = ("cargo", "test", "--locked", "--all-features", "--test", "run", "lavapipe::")
-    said = output(tests, environment(VK_DRIVER_FILES=str(driver)))
-    assert re.search(r"ok\. [1-9]\d* passed", said), said
+    tests = ("cargo", "test", "--locked", "--all-features", "--test")
+    for target in (("run", "lavapipe::"), ("gpu", "true_time_or"), ("auto", "true_time_or")):
+        said = output((*tests, *target), environment(VK_DRIVER_FILES=str(driver)))
+        assert re.search(r"ok\. [1-9]\d* passed", said), said
     passed("Mesa 26: multiview passes do not crash it, and kernels after a pass have true times")
 
 

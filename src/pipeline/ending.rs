@@ -51,6 +51,8 @@ impl Handle {
             return;
         }
         exit::watch_calls(fail_spans_if_panicking);
+        #[cfg(target_os = "linux")]
+        exit::watch_daemon(end_suddenly);
         panic::watch(before_abort);
         #[cfg(unix)]
         if let Err(error) = on_signal::arrange(self.settings().signals) {
@@ -68,6 +70,11 @@ fn at_exit() {
     crate::sys::teardown::hold_threads_that_crash();
 }
 
+/// For a process that is about to abort, or to call `_exit`.
+fn end_suddenly() {
+    end(Terms::SUDDEN);
+}
+
 /// For a panic that will not unwind through its spans, because it aborts or the program's hook exits.
 fn fail_spans_if_panicking() {
     if std::thread::panicking() {
@@ -82,7 +89,7 @@ fn before_abort() {
     fail_spans_if_panicking();
     let (done, finished) = mpsc::channel();
     let ending = thread::spawn("tenzr-abort", move || {
-        end(Terms::SUDDEN);
+        end_suddenly();
         let _ = done.send(());
     });
     if ending.is_ok() {

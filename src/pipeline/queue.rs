@@ -70,6 +70,8 @@ pub(super) struct Queue {
     commands: Mutex<Vec<Command>>,
     /// Records dropped since the worker last asked.
     missed: AtomicU64,
+    /// Some record has been dropped for want of room.
+    pub has_been_full: AtomicBool,
     /// Set under the lock of `commands`, and read under that or the inbox's.
     is_stopped: AtomicBool,
     /// A trace has begun, so there may be an open span to lose.
@@ -94,6 +96,7 @@ impl Queue {
             spares: Spares::default(),
             commands: Mutex::default(),
             missed: AtomicU64::new(0),
+            has_been_full: AtomicBool::new(false),
             is_stopped: AtomicBool::new(false),
             has_traces: AtomicBool::new(false),
             has_gpu_work: AtomicBool::new(false),
@@ -188,6 +191,7 @@ impl Queue {
             return self.refuse(batch, LossReason::AfterShutdown);
         }
         if !self.budget.take(size) {
+            self.has_been_full.store(true, Relaxed);
             return self.refuse(batch, LossReason::QueueFull);
         }
         let mut full = match size {
@@ -220,6 +224,7 @@ impl Queue {
             record.drop_detail();
             bytes = record.size();
             if !self.budget.take(bytes) {
+                self.has_been_full.store(true, Relaxed);
                 self.missed.fetch_add(1, Relaxed);
                 return (self.accounts).enter(record.summaries(), Some(LossReason::QueueFull));
             }
@@ -347,10 +352,6 @@ impl Queue {
     pub fn stop(&self) {
         let _commands = lock(&self.commands);
         self.is_stopped.store(true, Relaxed);
-    }
-
-    pub fn is_stopped(&self) -> bool {
-        self.is_stopped.load(Relaxed)
     }
 
     /// Frees what a worker that has ended no longer needs.

@@ -24,6 +24,8 @@ pub(super) struct Recipe {
     pub reporter: Option<Reporter>,
     pub activation: Option<ContextActivation>,
     pub is_guarded: bool,
+    /// Whether the first process had a `SpanExporter`.
+    pub has_programs_exporter: bool,
     /// The absolute path of the trace file, if that could be made.
     pub trace_file: Option<PathBuf>,
     /// The process that made the plan.
@@ -97,7 +99,7 @@ impl Recipe {
 impl Restart for Recipe {
     fn restart(self: Arc<Self>) -> Option<Started> {
         let diagnostics = Diagnostics::new(self.reporter.clone());
-        if self.plan.settings.has_programs_exporter {
+        if self.has_programs_exporter {
             diagnostics.say(
                 "a SpanExporter's threads and locks do not survive a fork, so it gets none of this \
                  process's spans; build the layer after the fork, or export over OTLP",

@@ -76,13 +76,13 @@ fn start(mut builder: Builder, guarded: bool) -> Result<Started> {
     if plan.settings.disabled {
         builder.transports.clear();
     }
-    plan.settings.has_programs_exporter = !builder.transports.is_empty();
     let path = plan.trace_file.as_ref().filter(|_| trace_file.is_some());
     let resource = plan.resource.clone();
     let recipe = Recipe {
         reporter: builder.reporter,
         activation: builder.activation,
         is_guarded: guarded,
+        has_programs_exporter: !builder.transports.is_empty(),
         trace_file: path.and_then(|path| std::path::absolute(&path.value).ok()),
         process_id: std::process::id(),
         plan,

@@ -281,7 +281,6 @@ impl Resolver<'_> {
                     delay.max(Duration::from_millis(1))
                 }),
             metric_interval: interval.or(Some(Duration::from_secs(60))),
-            has_programs_exporter: false,
             max_attributes,
             max_event_attributes,
             max_link_attributes,

@@ -57,6 +57,34 @@ fn redirect_exit() {
     unsafe { EXIT.redirect(exit as Exit as _) };
 }
 
+/// Has `task` run in the process that `daemon` leaves behind. The C library ends that one with `_exit`,
+/// which runs no handler.
+#[cfg(target_os = "linux")]
+pub(crate) fn watch_daemon(task: fn()) {
+    use libc::c_int;
+
+    type Daemon = unsafe extern "C" fn(c_int, c_int) -> c_int;
+    static DAEMON: Import = Import::new(c"daemon");
+    static TASK: OnceLock<fn()> = OnceLock::new();
+    /// It forks once more than the original, so that the daemon does not wait for the task.
+    unsafe extern "C" fn daemon(keeps_folder: c_int, keeps_output: c_int) -> c_int {
+        // SAFETY: the program has asked for a fork, and for the end of this process.
+        unsafe {
+            match libc::fork() {
+                -1 => -1,
+                0 => DAEMON.original::<Daemon>(libc::daemon)(keeps_folder, keeps_output),
+                _ => {
+                    let _ = TASK.get().map(std::panic::catch_unwind);
+                    libc::_exit(0)
+                }
+            }
+        }
+    }
+    let _ = TASK.set(task);
+    // SAFETY: it has the signature of `daemon`, and does not unwind.
+    unsafe { DAEMON.redirect(daemon as Daemon as _) };
+}
+
 #[cfg(windows)]
 fn redirect_exit() {
     #[link(name = "kernel32")]

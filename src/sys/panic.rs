@@ -68,6 +68,11 @@ struct Hook;
 
 impl Hook {
     fn note(&self, info: &PanicHookInfo<'_>) {
+        // The standard library's second panic only announces the abort. The first has the cause.
+        let is_sequel = info.payload_as_str() == Some("panic in a function that cannot unwind");
+        if is_sequel && latest(0).is_some() {
+            return;
+        }
         let panic = Panic {
             message: info.payload_as_str().map(str::to_owned),
             location: info.location().map(|at| (at.file().to_owned(), at.line())),

@@ -78,6 +78,25 @@ fn a_tracers_kernel_after_a_render_pass_has_its_true_time_or_is_counted_invalid(
 }
 
 #[test]
+fn a_kernel_in_the_encoder_of_a_render_pass_has_its_true_time_or_is_counted_invalid() {
+    let rig = Rig::new(Backend::Vulkan);
+    let gpu = rig.tracer(all());
+    let mut encoder = gpu.encoder("frame");
+    clear(&rig, |pass| drop(encoder.scoped_render_pass("sky", pass)));
+    rig.run(encoder.scoped_compute_pass("after"), SLOW);
+    gpu.submit([encoder]);
+    let spans = rig.spans();
+    if is_spoiled_by_rendering(&rig.device) {
+        assert_eq!(
+            (spans.named("gpu_kernel: after").len(), gpu.stats().invalid),
+            (0, 1)
+        );
+    } else {
+        assert!(spans.one("gpu_kernel: after").duration_ns() >= LEAST_TRUE_NS);
+    }
+}
+
+#[test]
 fn a_wrappers_kernel_after_a_render_pass_has_its_true_time_or_is_counted_invalid() {
     let rig = Rig::new(Backend::Vulkan);
     let mut gpu = rig.wrapper(all());

@@ -162,7 +162,7 @@ fn a_panic_that_aborts_delivers_after_the_programs_own_hook_and_fails_its_spans(
     let spans = collector.spans();
     assert_eq!(spans.named("work").len(), 100);
     assert_eq!(spans.one("request").outcome(), (2, "on purpose"));
-    assert_eq!(spans.one("open").outcome().0, 2);
+    assert_eq!(spans.one("open").outcome(), (2, "on purpose"));
 }
 
 #[test]

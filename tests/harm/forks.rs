@@ -89,35 +89,74 @@ fn a_child_that_closes_its_descriptors_exports_and_keeps_the_data_on_its_new_one
     assert_eq!((collector.spans().len(), &*ended.stderr), (13, ""));
 }
 
+#[cfg(feature = "otel-0_33")]
+#[test]
+fn beside_a_span_exporter_each_worker_gets_the_sigterm_that_it_awaits_with_tokio() {
+    use tenzr::otel_0_33::BuilderExt;
+
+    let program = program(|| {
+        let exporter = opentelemetry_sdk::trace::InMemorySpanExporter::default();
+        let guard = install_with(|builder| builder.span_exporter(exporter));
+        guard.flush().unwrap();
+        await_sigterm_in_ten_children(&guard);
+    });
+    let collector = Collector::start();
+    program.sending_to(&collector, PROTOCOLS[0]).succeeds();
+}
+
 #[test]
 fn each_child_gets_the_sigterm_that_it_awaits_with_tokio() {
-    use tokio::signal::unix::{SignalKind, signal};
-
     let program = program(|| {
         let guard = install_with(|builder| builder);
         spans(1);
         guard.flush().unwrap();
-        let await_signal = async || {
-            let mut terminate = signal(SignalKind::terminate()).unwrap();
-            // SAFETY: it has no preconditions.
-            unsafe { libc::raise(libc::SIGTERM) };
-            // Meanwhile, any other reader of tokio's pipe would take the wake-up.
-            spans(1);
-            guard.flush().unwrap();
-            let limit = std::time::Duration::from_secs(20);
-            tokio::time::timeout(limit, terminate.recv()).await.unwrap();
-        };
-        for _ in 0..10 {
-            in_child(|| {
-                let mut runtime = tokio::runtime::Builder::new_current_thread();
-                let runtime = runtime.enable_all().build().unwrap();
-                runtime.block_on(await_signal());
-            });
-        }
+        await_sigterm_in_ten_children(&guard);
     });
     let collector = Collector::start();
     program.sending_to(&collector, PROTOCOLS[0]).succeeds();
     assert_eq!(collector.spans().len(), 11);
+}
+
+fn await_sigterm_in_ten_children(guard: &tenzr::Guard) {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let await_signal = async || {
+        let mut terminate = signal(SignalKind::terminate()).unwrap();
+        // SAFETY: it has no preconditions.
+        unsafe { libc::raise(libc::SIGTERM) };
+        // Meanwhile, any other reader of tokio's pipe would take the wake-up.
+        spans(1);
+        guard.flush().unwrap();
+        let limit = std::time::Duration::from_secs(20);
+        tokio::time::timeout(limit, terminate.recv()).await.unwrap();
+    };
+    for _ in 0..10 {
+        in_child(|| {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            let runtime = runtime.enable_all().build().unwrap();
+            runtime.block_on(await_signal());
+        });
+    }
+}
+
+#[test]
+fn what_a_program_did_before_it_became_a_daemon_is_delivered() {
+    let program = program(|| {
+        install();
+        let _main = info_span!("main").entered();
+        spans(3);
+        // SAFETY: the daemon's use of tenzr is what is being tested.
+        assert_eq!(unsafe { libc::daemon(1, 1) }, 0);
+        drop(info_span!("in the daemon"));
+    });
+    let collector = Collector::start();
+    // This also waits for the daemon, which has the same standard error.
+    let ended = program.sending_to(&collector, PROTOCOLS[0]).succeeds();
+    assert_eq!(ended.stderr, "");
+    assert_eq!(
+        collector.spans().tree(),
+        "main(work work work in the daemon)"
+    );
 }
 
 #[test]

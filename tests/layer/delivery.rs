@@ -326,6 +326,18 @@ fn large_spans_pass_a_size_limit_and_a_giant_costs_only_itself() {
 }
 
 #[test]
+fn a_span_that_is_larger_than_the_queue_is_not_blamed_on_a_full_one() {
+    let run = Run::new(Collector::start(), |it| {
+        it.max_queue_bytes(256 << 10)
+            .variable("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "10000000")
+    });
+    emit(1, 300_000);
+    run.settle();
+    assert_eq!(run.guard.stats().lost_by(LossReason::TooLarge), 1);
+    assert_eq!(*run.said.lock().unwrap(), [""; 0]);
+}
+
+#[test]
 fn flush_and_shutdown_say_how_many_were_lost_and_why() {
     for &protocol in PROTOCOLS {
         let never = |it: Builder| {

@@ -36,7 +36,7 @@ mod _native {
             set_attribute, thread_id,
         },
         otel::module as opentelemetry,
-        pipeline::{after_fork, flush, shut_down, watch_signal_again},
+        pipeline::{after_fork, before_exit, flush, watch_signal_again},
         pjrt::PjrtProfiler,
         records::{record_collective_comm, record_memory_transfer, record_stream_kernel},
     };

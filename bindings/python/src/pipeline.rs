@@ -249,10 +249,14 @@ pub fn flush(py: Python<'_>) -> PyResult<()> {
     }
 }
 
-/// Delivers everything and stops, in a process that will skip the interpreter's exit.
-#[pyfunction(name = "_shut_down")]
-pub fn shut_down(py: Python<'_>) {
-    py.detach(|| Pipeline::existing().map(Pipeline::shut_down));
+/// Delivers everything and stops. It keeps the GIL, so that no thread outlives `os._exit`, and takes the
+/// status so that a call with a bad one raises first.
+#[pyfunction(name = "_before_exit", signature = (status))]
+#[expect(unused_variables)]
+pub fn before_exit(status: i32) {
+    if let Some(pipeline) = Pipeline::existing() {
+        pipeline.shut_down();
+    }
 }
 
 /// Forgets the parent's pipeline, whose thread does not exist here.

@@ -193,6 +193,13 @@ def terminated_after_a_bare_fork() -> None:
     print(os.waitstatus_to_exitcode(os.wait()[1]))
 
 
+def bare_fork() -> None:
+    if os.fork() == 0:
+        task(None)
+        os._exit(3)
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+
+
 def _batches() -> Iterator[None]:
     with tp.annotate("file"):
         yield

@@ -235,6 +235,11 @@ def test_a_collector_that_hangs_does_not_keep_a_terminated_worker_running(collec
     assert "3 spans lost" in result.stderr
 
 
+def test_a_forked_child_that_leaves_by_os_exit_delivers(collector):
+    assert int(collector.run("bare_fork").stdout) == 3
+    assert collector.paths() == TASK
+
+
 def test_a_forked_child_that_raises_sigterm_delivers_and_goes_no_further(collector):
     assert int(collector.run("terminated_after_a_bare_fork").stdout) == -signal.SIGTERM
     assert collector.paths() == TASK

@@ -93,16 +93,12 @@ impl Worker {
             let sink = worker.make_safe(sink).map_err(failed)?;
             worker.sinks.push((None, sink));
         }
-        let has_programs_exporter = settings.has_programs_exporter;
         // The runtime is built over there: dropping one inside the program's own would panic.
         let run = move || {
             thread::mute();
             let mut runtime = tokio::runtime::Builder::new_current_thread();
+            // tenzr's sockets do without the I/O driver, which takes part in tokio's signals.
             runtime.enable_time().thread_name("tenzr-io");
-            // tenzr's own sockets do without the I/O driver, which takes part in tokio's signals.
-            if has_programs_exporter {
-                runtime.enable_all();
-            }
             match runtime.on_thread_start(thread::mute).build() {
                 Ok(runtime) => {
                     let queue = worker.queue.clone();
@@ -322,8 +318,7 @@ impl Worker {
         self.take_gpu_records();
         self.follow_wall_clock(&mut batches);
         let missed = queue.take_missed();
-        // A stopped queue refuses records however much room it has.
-        if missed > 0 && !queue.is_stopped() {
+        if missed > 0 && queue.has_been_full.load(Relaxed) {
             self.context.diagnostics.warn("queue full", || {
                 "the queue is full, so spans are being dropped; sample fewer traces or raise \
                  max_queue_bytes"
