@@ -1,4 +1,5 @@
-//! Compiles the Vulkan layer that the `tenzr` command carries. Other builds have nothing to do.
+//! Names the groups of features that share code, and compiles the Vulkan layer that the `tenzr` command
+//! carries.
 //!
 //! `cargo install` installs no libraries, and `cargo package` leaves nested packages out. So the
 //! layer has no manifest and no dependencies, and one call to rustc builds it.
@@ -19,7 +20,27 @@ const SOURCES: [&str; 6] = [
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let variable = |name| env::var(name).unwrap_or_default();
-    if env::var_os("CARGO_FEATURE_CLI").is_none() || variable("CARGO_CFG_TARGET_OS") != "linux" {
+    let has = |feature| env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
+    let has_receiver = has("CLI") && variable("CARGO_CFG_TARGET_OS") == "linux";
+    let has_wgpu = has("WGPU_30") || has("WGPU_31_AUTO");
+    for (name, is_on) in [
+        ("wgpu", has_wgpu),
+        (
+            "traced_instance",
+            has("WGPU_30_AUTO") || has("WGPU_31_AUTO"),
+        ),
+        // The front ends on which a program opens scopes by hand.
+        ("explicit_scopes", has("WGPU_30") || has("CUDA")),
+        // The front ends that wait for a device's results in this process.
+        ("gpu_readback", has_wgpu || has("CUDA")),
+        ("vulkan_receiver", has_receiver),
+    ] {
+        println!("cargo::rustc-check-cfg=cfg({name})");
+        if is_on {
+            println!("cargo::rustc-cfg={name}");
+        }
+    }
+    if !has_receiver {
         return;
     }
     for source in SOURCES {

@@ -109,7 +109,9 @@ impl Timed<'_> {
         let work = self.work;
         match work.kind {
             Kind::Kernel => {}
-            Kind::Transfer => describe::transfer(out, work.direction, work.bytes, self.duration_ns),
+            Kind::Transfer => {
+                describe::transfer(out, work.direction, Some(work.bytes), self.duration_ns)
+            }
             Kind::Collective => out.set(gpu::COLLECTIVE_BYTES, Value::from(work.bytes).borrowed()),
             Kind::DeviceSync => out.set(device::SYNC_KIND, "device"),
             Kind::StreamSync => out.set(device::SYNC_KIND, "stream"),

@@ -14,7 +14,7 @@ pub(super) enum Role {
     /// A debug group or a debug label.
     Group,
     /// A compute pass with a label. Unlike a group, it has timestamps of its own.
-    #[allow(dead_code, reason = "Vulkan has no compute passes")]
+    #[cfg(traced_instance)]
     Pass,
     Unnamed(Unnamed),
     /// Work that has a name, or an unlabelled pass around dispatches.
@@ -62,9 +62,9 @@ struct Place {
     is_mixed: bool,
 }
 
-/// Renames the unnamed work, and moves to the end the labels that then say no more than their work
-/// does. Returns how many scopes are left. `roles` has an entry for each scope.
-pub(super) fn name_work(scopes: &mut [Scope], roles: &[Role], claims: &Claims) -> usize {
+/// Renames the unnamed work, and removes the labels that then say no more than their work does. `roles`
+/// has an entry for each scope.
+pub(super) fn name_work(scopes: &mut Vec<Scope>, roles: &[Role], claims: &Claims) {
     let mut places = find_places(scopes, roles);
     if roles.iter().any(|role| matches!(role, Role::Unnamed(_))) {
         rename(scopes, roles, &mut places, claims);
@@ -84,11 +84,11 @@ pub(super) fn name_work(scopes: &mut [Scope], roles: &[Role], claims: &Claims) -
             && place.first.is_some_and(repeats_label)
     };
     let redundant = Vec::from_iter(places.iter().enumerate().map(is_redundant));
-    remove(scopes, &redundant)
+    remove(scopes, &redundant);
 }
 
 fn is_label(role: &Role) -> bool {
-    matches!(role, Role::Group | Role::Pass)
+    !matches!(role, Role::Unnamed(_) | Role::Other)
 }
 
 fn find_places(scopes: &[Scope], roles: &[Role]) -> Vec<Place> {
@@ -168,10 +168,10 @@ fn rename(scopes: &mut [Scope], roles: &[Role], places: &mut [Place], claims: &C
     }
 }
 
-/// What was inside a removed scope takes its place: its span, its launch time and its outer scope.
-fn remove(scopes: &mut [Scope], is_removed: &[bool]) -> usize {
+/// What was inside a removed scope takes its place: its span and its outer scope.
+pub(super) fn remove(scopes: &mut Vec<Scope>, is_removed: &[bool]) {
     if !is_removed.contains(&true) {
-        return scopes.len();
+        return;
     }
     for index in 0..scopes.len() {
         let (earlier, rest) = scopes.split_at_mut(index);
@@ -180,7 +180,6 @@ fn remove(scopes: &mut [Scope], is_removed: &[bool]) -> usize {
             let outer = &earlier[outer];
             scope.enclosing = outer.enclosing;
             scope.context = scope.context.take().or_else(|| outer.context.clone());
-            scope.submitted_ns = scope.submitted_ns.or(outer.submitted_ns);
         }
     }
     let (mut kept, mut moved_to) = (0, Vec::with_capacity(scopes.len()));
@@ -192,5 +191,5 @@ fn remove(scopes: &mut [Scope], is_removed: &[bool]) -> usize {
             kept += 1;
         }
     }
-    kept
+    scopes.truncate(kept);
 }

@@ -1,33 +1,29 @@
 //! The GPU front ends. Each knows one API, and hands its timestamps to [`crate::gpu`].
 
-#[cfg(any(feature = "wgpu-30", feature = "wgpu-31-auto"))]
+#[cfg(wgpu)]
 mod blocked;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 pub mod engine;
-#[cfg(any(
-    feature = "wgpu-30-auto",
-    feature = "wgpu-31-auto",
-    all(feature = "cli", target_os = "linux")
-))]
+#[cfg(any(traced_instance, vulkan_receiver))]
 mod labels;
-#[cfg(any(feature = "wgpu-30", feature = "wgpu-31-auto"))]
+#[cfg(wgpu)]
 mod mesa;
-#[cfg(any(
-    feature = "wgpu-30-auto",
-    feature = "wgpu-31-auto",
-    all(feature = "cli", target_os = "linux")
-))]
+#[cfg(any(traced_instance, vulkan_receiver))]
 #[cfg_attr(
     not(all(feature = "wgpu-30-auto", feature = "cli", target_os = "linux")),
     allow(dead_code, unused_imports, reason = "each of the two uses a part")
 )]
 mod naming;
-#[cfg(any(feature = "wgpu-30", feature = "wgpu-31-auto"))]
+#[cfg(wgpu)]
 #[allow(dead_code, reason = "wgpu has no Vulkan on some platforms")]
 mod physical_device;
-#[cfg(any(feature = "wgpu-30", feature = "wgpu-31-auto"))]
+#[cfg(wgpu)]
+mod query_sets;
+#[cfg(wgpu)]
 mod rendering;
+#[cfg(any(traced_instance, vulkan_receiver))]
+mod tree;
 pub mod vulkan;
 #[cfg(feature = "wgpu-30")]
 #[path = "wgpu/mod.rs"]

@@ -34,12 +34,13 @@ pub(crate) fn name_and_duration(
 pub(crate) fn transfer(
     out: &mut Attributes,
     direction: Option<Direction>,
-    bytes: u64,
+    bytes: Option<u64>,
     duration_ns: u64,
 ) {
     if let Some(direction) = direction {
         out.set(keys::TRANSFER_DIRECTION, direction.name());
     }
+    let Some(bytes) = bytes else { return };
     out.set(keys::TRANSFER_BYTES, Value::from(bytes).borrowed());
     if duration_ns != 0 {
         let rate = bytes as f64 * 1e9 / duration_ns as f64;

@@ -11,7 +11,7 @@ use super::placement::{DeviceClock, Storage};
 use super::selection::Selector;
 use super::spans::{Conditions, Source};
 use super::submissions::{Judged, Submitter};
-use super::{DeviceInfo, GpuStats, Loss, Scope, Timing};
+use super::{DeviceInfo, GpuStats, Loss, Scope, Timing, loss};
 use crate::pipeline::{Flushable, Handle};
 use crate::record::{Attributes, Extent, GpuDevice, Named, Note, SpanContext, Submission};
 use crate::sys::clock::now_ns;
@@ -21,7 +21,7 @@ use crate::sys::sync::lock;
 #[derive(Debug)]
 struct State {
     clock: DeviceClock,
-    #[cfg(all(feature = "cli", target_os = "linux"))]
+    #[cfg(vulkan_receiver)]
     groups: super::groups::Groups,
     selector: Selector,
     submitter: Submitter,
@@ -57,6 +57,7 @@ pub(crate) struct Engine {
     met_unsampled: AtomicBool,
     has_exported: AtomicBool,
     reading_due_ns: AtomicU64,
+    #[cfg(wgpu)]
     memory_due_ns: AtomicU64,
     /// The id of `Pipelines::latest`.
     pipeline: AtomicU64,
@@ -87,12 +88,13 @@ impl Engine {
             met_unsampled: AtomicBool::new(false),
             has_exported: AtomicBool::new(false),
             reading_due_ns: AtomicU64::new(0),
+            #[cfg(wgpu)]
             memory_due_ns: AtomicU64::new(0),
             pipeline: AtomicU64::new(0),
             pipelines: Mutex::default(),
             state: Mutex::new(State {
                 clock: DeviceClock::default(),
-                #[cfg(all(feature = "cli", target_os = "linux"))]
+                #[cfg(vulkan_receiver)]
                 groups: Default::default(),
                 selector: Selector::new(settings),
                 submitter: Submitter::default(),
@@ -171,6 +173,7 @@ impl Engine {
         self.capture.store(capture, Relaxed);
     }
 
+    #[cfg(explicit_scopes)]
     pub fn set_threshold_us(&self, threshold_us: u64) {
         if let Some(mut state) = self.state() {
             state.selector.settings.threshold_us = threshold_us;
@@ -180,6 +183,7 @@ impl Engine {
     /// Has `read` give the device's allocated and reserved bytes, if that is due. wgpu lists every
     /// allocation under a lock to answer. So it is asked once a second at most, and for a thousandth of
     /// the time at most.
+    #[cfg(wgpu)]
     pub fn read_memory_if_due(&self, read: impl FnOnce() -> Option<(u64, u64)>) {
         let before_ns = now_ns();
         if before_ns < self.memory_due_ns.load(Relaxed) {
@@ -193,19 +197,19 @@ impl Engine {
     }
 
     /// The uncertainty of work that runs now. It grows while nothing is placed.
+    #[cfg_attr(not(feature = "wgpu-30"), expect(dead_code))]
     pub fn uncertainty_ns(&self) -> Option<u64> {
         self.state()?.clock.forecast_ns(now_ns())
     }
 
     /// Says how many bits of a timestamp count, as Vulkan's `timestampValidBits` does. Call it
     /// before the first ticks. Of several widths, the narrowest holds.
-    #[allow(dead_code, reason = "only some front ends use it")]
+    #[cfg_attr(not(any(traced_instance, vulkan_receiver)), expect(dead_code))]
     pub fn set_valid_bits(&self, valid_bits: u32) {
         lock(&self.state).clock.set_valid_bits(valid_bits);
     }
 
     /// Takes in a driver's reading of the counter. Any number may be given, in the order of time.
-    #[allow(dead_code, reason = "only some front ends use it")]
     pub fn calibrate(&self, reading: ClockReading) {
         if let Some(mut state) = self.state() {
             let pause_ns = state.clock.take_reading(reading);
@@ -216,7 +220,7 @@ impl Engine {
 
     /// Has `read` ask the driver for the counter, if a reading is due. Call it when the device is
     /// made, at submits and before [`place`](Self::place). Most calls cost one look at the clock.
-    #[allow(dead_code, reason = "only some front ends use it")]
+    #[cfg_attr(not(traced_instance), expect(dead_code))]
     pub fn calibrate_if_due(&self, mut read: impl FnMut() -> Option<ClockReading>) {
         const ATTEMPTS: usize = 4;
         if now_ns() < self.reading_due_ns.load(Relaxed) {
@@ -242,7 +246,7 @@ impl Engine {
 
     /// Divides the time of each [group](super::groups) among its members. Call it between
     /// [`place`](Self::place) and [`export`](Self::export). It may add scopes.
-    #[cfg(all(feature = "cli", target_os = "linux"))]
+    #[cfg(vulkan_receiver)]
     pub fn apportion(&self, scopes: &mut Vec<Scope>, groups: &[Vec<super::Member>]) {
         let mut state = lock(&self.state);
         let threshold_ns = state.selector.settings.threshold_us.saturating_mul(1_000);
@@ -252,7 +256,7 @@ impl Engine {
     }
 
     /// Counts placed scopes that are in no sampled trace towards `gpu.busy.time`.
-    #[cfg(all(feature = "cli", target_os = "linux"))]
+    #[cfg(vulkan_receiver)]
     pub fn add_busy_time(&self, handle: &Handle, scopes: &[Scope]) {
         let mut intervals = scopes
             .iter()
@@ -276,7 +280,7 @@ impl Engine {
     }
 
     /// Exports a wait or a copy that this thread has timed on the host.
-    #[cfg(any(feature = "cuda", feature = "wgpu-30", feature = "wgpu-31-auto"))]
+    #[cfg_attr(not(gpu_readback), expect(dead_code))]
     pub fn export_host(
         &self,
         handle: &Handle,
@@ -293,12 +297,15 @@ impl Engine {
             work,
             ..Scope::default()
         };
-        self.export(handle, &[scope], Loss::NoResults);
+        self.export(handle, &[scope], loss::NO_RESULTS);
     }
 
     /// Counts placed scopes, and hands them to the worker. `why_lost` is for those that
     /// are [`Timing::Lost`].
-    pub fn export(&self, handle: &Handle, scopes: &[Scope], why_lost: impl Into<Loss>) {
+    pub fn export(&self, handle: &Handle, scopes: &[Scope], why_lost: Loss) {
+        if self.fork_count.is_inherited() {
+            return;
+        }
         let (mut fault, mut lost) = (None, 0);
         for scope in scopes {
             match scope.timing {
@@ -316,7 +323,7 @@ impl Engine {
                 )
             });
         }
-        self.report_lost(lost, why_lost.into());
+        self.report_lost(lost, why_lost);
 
         let mut state = lock(&self.state);
         state.selector.judge(scopes, now_ns());
@@ -345,17 +352,6 @@ impl Engine {
         lock(&self.state).submitter = submitter;
     }
 
-    /// For scopes whose work was submitted, and whose timestamps will never come.
-    #[cfg(any(feature = "cuda", feature = "wgpu-30-auto", feature = "wgpu-31-auto"))]
-    pub fn export_lost(&self, handle: &Handle, scopes: &mut [Scope], why: impl Into<Loss>) {
-        if !self.fork_count.is_inherited() {
-            for scope in scopes.iter_mut() {
-                scope.timing = Timing::Lost;
-            }
-            self.export(handle, scopes, why);
-        }
-    }
-
     /// Notes in the summary of `parent` that work under it ran with no timestamps. The statistics count
     /// that in [`count_lost`](Self::count_lost).
     pub fn note_untimed(&self, handle: &Handle, parent: SpanContext, count: u64) {
@@ -367,7 +363,8 @@ impl Engine {
 
     /// For a scope that is being opened under the current span, and has to run untimed.
     #[cold]
-    pub fn refuse_scope(self: &Arc<Self>, why: impl Into<Loss>) {
+    #[cfg_attr(not(explicit_scopes), expect(dead_code))]
+    pub fn refuse_scope(self: &Arc<Self>, why: Loss) {
         self.count_lost(1, why);
         if let Some((handle, parent)) = self.origin() {
             self.note_untimed(&handle, parent, 1);
@@ -375,15 +372,14 @@ impl Engine {
     }
 
     /// For scopes that will never reach [`export`](Self::export). It leaves their summaries alone.
-    pub fn count_lost(&self, scopes: u64, why: impl Into<Loss>) {
+    pub fn count_lost(&self, scopes: u64, why: Loss) {
         if scopes != 0 && !self.fork_count.is_inherited() {
             lock(&self.state).selector.count_lost(scopes);
-            self.report_lost(scopes, why.into());
+            self.report_lost(scopes, why);
         }
     }
 
     fn report_lost(&self, scopes: u64, why: Loss) {
-        let why = why.describe();
         let message = || format!("{scopes} GPU scopes lost because {why}");
         if scopes != 0 && self.say_once(why, message) {
             lock(&self.pipelines).reported_lost += scopes;

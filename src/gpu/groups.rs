@@ -8,7 +8,7 @@
 //! with the time that was measured, and that scope can be an outlier.
 
 use super::outlier::{History, Run};
-use super::scope::{Dispatches, Edges, Interval, LongGroup, Scope, ScopeKind, Timing, Work};
+use super::scope::{Direction, Dispatches, Edges, Interval, LongGroup, Scope, Timing, Work};
 use super::sharing::has_run_long;
 use crate::record::SpanContext;
 
@@ -137,19 +137,37 @@ fn divide(scopes: &mut [Scope], members: &[Member], whole: Interval, edges: Edge
 
 /// A scope that stands for all of these, with no timing yet. It is named for what it holds, as in
 /// `norm+rope`, and lies in the innermost scope that is around them all. They must have one parent.
+/// Copies beside kernels are not counted.
 pub(crate) fn scope_for_all(scopes: &[Scope], indices: &[usize]) -> Scope {
     let first = &scopes[indices[0]];
     let mut enclosing = first.enclosing;
     let mut names = Vec::new();
     let mut dispatches = Dispatches::default();
-    let mut kind = ScopeKind::Transfer;
+    let mut transfer = first
+        .work
+        .transfer
+        .map(|(direction, _)| (direction, Some(0)));
     for &index in indices {
         let scope = &scopes[index];
         enclosing = common_scope(scopes, enclosing, scope.enclosing);
         names.push(scope.label.as_str());
-        dispatches.add(scope.work.dispatches);
-        if scope.work.kind == ScopeKind::Kernel {
-            kind = ScopeKind::Kernel;
+        if let Some((direction, bytes)) = scope.work.transfer {
+            transfer = transfer.map(|(so_far, sum): (_, Option<u64>)| {
+                let direction = if direction == so_far {
+                    direction
+                } else {
+                    Direction::GpuToGpu
+                };
+                (
+                    direction,
+                    sum.zip(bytes).map(|(sum, bytes)| sum.saturating_add(bytes)),
+                )
+            });
+        } else if scope.work.dispatches.count == 0 {
+            // A render pass counts as a kernel of unknown size.
+            dispatches.add(Dispatches::one(None));
+        } else {
+            dispatches.add(scope.work.dispatches);
         }
     }
     names.sort_unstable();
@@ -167,10 +185,9 @@ pub(crate) fn scope_for_all(scopes: &[Scope], indices: &[usize]) -> Scope {
         submitted_ns: outwards(scopes, indices[0]).find_map(|scope| scope.submitted_ns),
         thread_id: first.thread_id,
         stream: first.stream,
-        work: Work {
-            kind,
-            dispatches,
-            ..Work::default()
+        work: match transfer {
+            Some((direction, bytes)) if dispatches.count == 0 => Work::transfer(direction, bytes),
+            _ => Work::of(dispatches),
         },
     }
 }

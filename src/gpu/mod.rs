@@ -13,31 +13,29 @@
 // One that can ask the driver for the counter's value also calls `Engine::calibrate_if_due`.
 //
 // Only `collector` and `engine` read a clock or touch the pipeline. The rest is pure.
-#![cfg_attr(not(feature = "wgpu-30"), allow(dead_code, unused_imports))]
 
 mod calibration;
 mod collector;
-#[cfg(any(feature = "cuda", feature = "wgpu-30", feature = "wgpu-31-auto"))]
+#[cfg(gpu_readback)]
 pub(crate) mod completions;
 pub(crate) mod config;
 mod counter;
 pub(crate) mod describe;
 mod device;
 mod engine;
-#[cfg(all(feature = "cli", target_os = "linux"))]
+#[cfg(vulkan_receiver)]
 mod groups;
 mod labels;
-mod loss;
+pub(crate) mod loss;
 mod metrics;
-#[cfg(any(feature = "cuda", feature = "wgpu-30"))]
+#[cfg(explicit_scopes)]
 pub(crate) mod nesting;
 mod outlier;
 pub(crate) mod own_queries;
 mod placement;
-mod query_sets;
 mod scope;
 mod selection;
-#[cfg(all(feature = "cli", target_os = "linux"))]
+#[cfg(vulkan_receiver)]
 #[allow(dead_code, reason = "so far only the Vulkan layer plans groups")]
 mod sharing;
 mod spans;
@@ -45,18 +43,20 @@ mod stats;
 mod submissions;
 
 pub(crate) use collector::{Backend, Collector, CollectorGuard, Round};
-pub(crate) use config::GpuTracerConfig;
-#[allow(unused_imports, reason = "only some front ends use it")]
+#[cfg(any(traced_instance, vulkan_receiver))]
 pub(crate) use counter::ClockReading;
-pub(crate) use device::{DeviceInfo, DeviceUuid};
+pub(crate) use device::DeviceInfo;
 pub(crate) use engine::Engine;
 pub(crate) use loss::Loss;
 pub(crate) use placement::Storage;
-pub(crate) use query_sets::SetLimit;
+#[cfg(wgpu)]
+pub(crate) use scope::Fault;
 pub use scope::{Direction, ScopeKind};
-pub(crate) use scope::{Dispatches, Fault, Scope, Timing, Window, Work};
+pub(crate) use scope::{Scope, Timing, Window, Work};
 pub use stats::{GpuStats, KernelStats};
-#[cfg(all(feature = "cli", target_os = "linux"))]
+#[cfg(any(gpu_readback, vulkan_receiver))]
+pub(crate) use {device::DeviceUuid, scope::Dispatches};
+#[cfg(vulkan_receiver)]
 pub(crate) use {
     groups::{Member, scope_for_all},
     scope::Edges,

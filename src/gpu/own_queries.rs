@@ -19,7 +19,7 @@ pub(crate) fn is_making() -> bool {
 }
 
 /// Runs a call that may make query sets for tenzr.
-#[cfg(any(feature = "wgpu-30", feature = "wgpu-31-auto"))]
+#[cfg(wgpu)]
 #[inline]
 pub(crate) fn make<T>(call: impl FnOnce() -> T) -> T {
     struct Restore(bool);

@@ -28,6 +28,7 @@ pub(crate) struct Storage {
 
 impl Storage {
     /// Whether stale and fresh ticks in it can still be told apart. If not, use new storage.
+    #[cfg(feature = "wgpu-30")]
     pub fn is_reusable(&self) -> bool {
         !self.spoiled
     }

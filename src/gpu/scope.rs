@@ -3,10 +3,11 @@
 use crate::record::{Attributes, SpanContext, keys};
 
 /// What a scope does. It decides the prefix of the span's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ScopeKind {
     /// A pass, a kernel or a scope around several: `gpu_kernel:`.
+    #[default]
     Kernel,
     /// An upload, a copy or a readback: `gpu_transfer:`.
     Transfer,
@@ -39,6 +40,16 @@ pub enum Direction {
 }
 
 impl Direction {
+    /// Each argument says whether that end is memory which the host maps.
+    #[cfg(any(wgpu, vulkan_receiver))]
+    pub(crate) fn of_copy(from_host: bool, to_host: bool) -> Self {
+        match (from_host, to_host) {
+            (_, true) => Self::GpuToCpu,
+            (true, false) => Self::CpuToGpu,
+            (false, false) => Self::GpuToGpu,
+        }
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::CpuToGpu => "cpu_to_gpu",
@@ -67,12 +78,13 @@ pub(crate) struct Scope {
 }
 
 /// What the program said or showed about a scope.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Work {
     pub kind: ScopeKind,
-    /// A transfer's direction and bytes.
-    pub transfer: Option<(Direction, u64)>,
+    /// A transfer's direction, and its bytes if they are known.
+    pub transfer: Option<(Direction, Option<u64>)>,
     pub dispatches: Dispatches,
+    #[cfg_attr(not(wgpu), expect(dead_code))]
     pub is_render_pass: bool,
     /// The ends of its time that no timestamp gives truly. Such a time is marked `gpu.estimated`, and
     /// stays out of histograms and of its label's history.
@@ -82,22 +94,9 @@ pub(crate) struct Work {
     pub attributes: Option<Box<Attributes>>,
 }
 
-impl Default for Work {
-    fn default() -> Self {
-        Self {
-            kind: ScopeKind::Kernel,
-            transfer: None,
-            dispatches: Dispatches::default(),
-            is_render_pass: false,
-            estimated: Edges::default(),
-            long_group: None,
-            attributes: None,
-        }
-    }
-}
-
 impl Work {
     /// The host waits for the device.
+    #[cfg(gpu_readback)]
     pub fn sync() -> Self {
         Self {
             kind: ScopeKind::Sync,
@@ -105,12 +104,26 @@ impl Work {
         }
     }
 
-    pub fn transfer(direction: Direction, bytes: u64) -> Self {
+    pub fn transfer(direction: Direction, bytes: impl Into<Option<u64>>) -> Self {
         Self {
             kind: ScopeKind::Transfer,
-            transfer: Some((direction, bytes)),
+            transfer: Some((direction, bytes.into())),
             ..Self::default()
         }
+    }
+
+    #[cfg(any(traced_instance, vulkan_receiver))]
+    pub fn of(dispatches: Dispatches) -> Self {
+        Self {
+            dispatches,
+            ..Self::default()
+        }
+    }
+
+    #[cfg(explicit_scopes)]
+    pub fn set_transfer(&mut self, direction: Direction, bytes: u64) {
+        self.kind = ScopeKind::Transfer;
+        self.transfer = Some((direction, Some(bytes)));
     }
 }
 
@@ -129,7 +142,7 @@ impl Edges {
 
 /// A scope's part in a group of short kernels that took far longer than expected.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(dead_code, reason = "only some front ends have groups")]
+#[cfg_attr(not(vulkan_receiver), expect(dead_code))]
 pub(crate) enum LongGroup {
     /// It is counted, but its share says too little for a span.
     Member,
@@ -148,6 +161,7 @@ pub(crate) struct Dispatches {
 impl Dispatches {
     /// One dispatch of so many workgroups. `None` is for one that takes its size from a buffer.
     #[inline]
+    #[cfg(any(gpu_readback, vulkan_receiver))]
     pub fn one(size: Option<[u32; 3]>) -> Self {
         let product = |size: [u32; 3]| size.into_iter().map(u64::from).fold(1, u64::saturating_mul);
         Self {
@@ -157,6 +171,7 @@ impl Dispatches {
         }
     }
 
+    #[cfg(any(wgpu, vulkan_receiver))]
     pub fn add(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
         self.workgroups = self.workgroups.saturating_add(other.workgroups);
@@ -179,6 +194,7 @@ pub(crate) enum Timing {
     #[default]
     Untimed,
     /// It should have been timed, and no reading came back.
+    #[cfg_attr(not(any(gpu_readback, vulkan_receiver)), expect(dead_code))]
     Lost,
     Invalid(Fault),
 }
@@ -257,6 +273,7 @@ pub(crate) enum Fault {
     Reversed,
     Stale,
     OutOfBounds,
+    #[cfg_attr(not(wgpu), expect(dead_code))]
     AfterRendering,
 }
 

@@ -60,6 +60,6 @@ use crate::sys::primitives;
 pub(crate) use accounts::{Account, Budget};
 pub(crate) use command::SinkId;
 pub use handle::Handle;
-pub(crate) use sink::{Blocking, Flushable, Polling, Settled, Sink, SinkContext, WorkerSource};
+pub(crate) use sink::{Blocking, Flushable, Outcome, Polling, Sink, SinkContext, WorkerSource};
 pub(crate) use stats::TOO_LARGE_FOR_QUEUE;
 pub use stats::{LossReason, Stats};

@@ -11,9 +11,6 @@ use crate::record::{Batch, Metric};
 use crate::sys::diagnostics::Diagnostics;
 
 /// Completes when a sink's work in the background is done.
-pub(crate) type Settled = Pin<Box<dyn Future<Output = ()> + Send>>;
-
-/// As [`Settled`], for work that can fail.
 pub(crate) type Outcome = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
 /// Describes a sink whose calls can block.
@@ -56,18 +53,10 @@ pub(crate) trait Sink: Send {
         Ok(())
     }
 
-    /// Called after `flush`, for a sink that finishes in the background.
-    fn settled(&mut self) -> Option<Settled> {
-        None
-    }
-
-    /// What a flush waits for. Its error reaches whoever asked for the flush.
+    /// Called after `flush`, for a sink that finishes in the background. Its error reaches whoever
+    /// asked for the flush.
     fn outcome(&mut self) -> Option<Outcome> {
-        let settled = self.settled()?;
-        Some(Box::pin(async {
-            settled.await;
-            Ok(())
-        }))
+        None
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Capture;
 use super::memory::Memory;
-use crate::pipeline::{Polling, Settled, Sink, SinkId};
+use crate::pipeline::{self, Polling, Sink, SinkId};
 use crate::record::Batch;
 use crate::sys::diagnostics::Diagnostics;
 use crate::sys::file::replace_file;
@@ -96,7 +96,7 @@ impl Sink for WriteAtShutdown {
         Ok(())
     }
 
-    fn settled(&mut self) -> Option<Settled> {
+    fn outcome(&mut self) -> Option<pipeline::Outcome> {
         if !self.is_shutting_down {
             return None;
         }
@@ -108,7 +108,10 @@ impl Sink for WriteAtShutdown {
                 diagnostics.say(&error.to_string());
             }
         });
-        Some(Box::pin(async { drop(writing.await) }))
+        Some(Box::pin(async {
+            drop(writing.await);
+            Ok(())
+        }))
     }
 }
 

@@ -133,11 +133,8 @@ fn a_trace_file_that_blocks_holds_up_no_other_sink_and_is_named() {
         install();
         profiler::start().unwrap();
         spans(1000);
-        eventually("an analysis does not wait for the file", || {
-            let started = Instant::now();
-            assert_eq!(profiler::analyze_trace().unwrap().total_events, 1000);
-            started.elapsed() < Duration::from_secs(4)
-        });
+        // One that waited for the file would give up with an error.
+        assert_eq!(profiler::analyze_trace().unwrap().total_events, 1000);
     });
     for protocol in PROTOCOLS {
         ends_within(EXIT_LIMIT, || {

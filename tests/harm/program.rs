@@ -113,14 +113,10 @@ impl Program {
     }
 }
 
-/// Repeats `run` until it ends within `limit`. A wait in tenzr is in every run, and a pause of the
-/// machine is not.
 #[track_caller]
-pub fn ends_within(limit: Duration, run: impl Fn() -> Ended) {
-    let mut times = (0..10)
-        .map(|_| run().took)
-        .inspect(|took| println!("{took:?}"));
-    assert!(times.any(|took| took < limit), "every run took too long");
+pub fn ends_within(limit: Duration, run: impl FnOnce() -> Ended) {
+    let ended = run();
+    assert!(ended.took < limit, "{ended:?}");
 }
 
 /// Installs the plain layer, which the environment sets up.

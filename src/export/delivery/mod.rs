@@ -18,7 +18,7 @@ pub(crate) use outbox::Policy;
 use super::otlp::{Encoder, Encoding};
 use super::transport::{Outcome, Transport};
 use crate::Result;
-use crate::pipeline::{Settled, Sink, SinkContext};
+use crate::pipeline::{self, Sink, SinkContext};
 use crate::record::Batch;
 use crate::sys::diagnostics::Diagnostics;
 use crate::sys::sync::lock;
@@ -129,7 +129,7 @@ impl Sink for Exporter {
         Ok(())
     }
 
-    fn settled(&mut self) -> Option<Settled> {
+    fn outcome(&mut self) -> Option<pipeline::Outcome> {
         let (sender, closing) = (self.sender.clone(), self.closing);
         let mark = lock(&sender.outbox).mark();
         Some(Box::pin(async move {
@@ -149,6 +149,7 @@ impl Sink for Exporter {
             {
                 sender.diagnostics.warn("flush failed", || error);
             }
+            Ok(())
         }))
     }
 }

@@ -293,7 +293,7 @@ async fn a_link_of_40_kb_a_second_costs_one_round_of_timeouts_and_is_then_kept_f
     let start = now();
     exporter.write(&batch);
     exporter.flush(false).unwrap();
-    exporter.settled().unwrap().await;
+    exporter.outcome().unwrap().await.unwrap();
     assert_eq!(context.stats().delivered(), 10_000);
     let timeouts = lock(&link.timeouts);
     assert!(timeouts.iter().all(|at| (*at - start).as_secs() == 10));

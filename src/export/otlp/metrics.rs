@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 
 use super::client::Client;
 use super::{Endpoint, SharedResource};
-use crate::pipeline::{Settled, Sink, SinkContext};
+use crate::pipeline::{self, Sink, SinkContext};
 use crate::record::wire::{self, BYTES, FIXED64, Fields, VARINT, tag};
 use crate::record::{Batch, Metric, MetricKind, Point, Reading};
 use crate::sys::diagnostics::Diagnostics;
@@ -91,13 +91,14 @@ impl Sink for MetricSink {
         });
     }
 
-    fn settled(&mut self) -> Option<Settled> {
+    fn outcome(&mut self) -> Option<pipeline::Outcome> {
         let in_flight = self.in_flight.clone();
         Some(Box::pin(async move {
             // Polled, since waiting in line for the permits would turn new exports away.
             while in_flight.available_permits() < MAX_IN_FLIGHT as usize {
                 tokio::time::sleep(std::time::Duration::from_millis(10)).await;
             }
+            Ok(())
         }))
     }
 }

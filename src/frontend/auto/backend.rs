@@ -56,7 +56,7 @@ impl Backend for Timer {
 
     fn advice_when_unused(&self) -> Option<&'static str> {
         // A `GpuTracer` has the work, or speaks for itself.
-        (!self.is_shared() && !crate::frontend::engine::any_thread_chooses()).then_some(
+        (!self.is_shared() && !crate::frontend::engine::Chooser::is_on_any_thread()).then_some(
             "no pass or copy was recorded on this device of a traced_instance; if the engine makes \
              a device of its own, hand it this one, or start the program with `tenzr run`",
         )

@@ -3,21 +3,24 @@
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::sync::{Arc, Weak};
 
-use super::list::ScopeList;
 use super::queries::{BLOCK, Block, Pair};
 use super::readback::{Delivery, Readback, Written};
 use super::timer::{Collector, Route};
 use super::wgpu::custom::{DispatchCommandEncoder, DispatchQueue};
-use crate::frontend::labels::name_work;
-use crate::gpu::{Engine, Fault, Loss, Scope, Storage, Timing, Window};
+use crate::frontend::naming::Claims;
+use crate::frontend::tree::ScopeTree;
+use crate::gpu::{Engine, Fault, Loss, Scope, Storage, Timing, Window, loss};
 use crate::pipeline::Handle;
 use crate::sys::clock::now_ns;
 
-const REFUSED: Loss = Loss::Other("wgpu refused their submission");
+const REFUSED: Loss = "wgpu refused their submission";
+/// What is left of a burst beyond this many scopes is freed, and so is a longer label.
+const MAX_KEPT_SCOPES: usize = 16_384;
+const MAX_KEPT_LABEL_BYTES: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Batch {
-    pub scopes: ScopeList,
+    pub scopes: ScopeTree,
     /// For each pair of queries, the scope that it times.
     owners: Vec<Option<usize>>,
     /// Each dispatch that was all of its pass and shares its queries, after the scope of that pass.
@@ -28,20 +31,20 @@ pub(super) struct Batch {
     /// Weak, because the collector holds the batch once it is submitted.
     collector: Weak<Collector>,
     /// What to report if it is dropped with scopes in it.
-    fate: Loss,
+    cause_of_loss: Loss,
 }
 
 impl Batch {
     pub fn new(collector: &Arc<Collector>, handle: Handle) -> Self {
         Self {
-            scopes: ScopeList::default(),
+            scopes: ScopeTree::default(),
             owners: Vec::new(),
             sole_dispatches: Vec::new(),
             blocks: Vec::new(),
             handle,
             engine: Arc::clone(&collector.engine),
             collector: Arc::downgrade(collector),
-            fate: Loss::NeverSubmitted,
+            cause_of_loss: loss::NEVER_SUBMITTED,
         }
     }
 
@@ -123,13 +126,13 @@ impl Batch {
         let collector = self.collector.upgrade().filter(|one| !one.is_inherited())?;
         if self.owners.is_empty() {
             // The engine counts them as untimed.
-            std::mem::take(&mut self.scopes).expand(&mut Vec::new(), |scopes, _| {
-                self.engine.export(&self.handle, scopes, self.fate);
-            });
+            self.export_without_ticks(Timing::Untimed);
             return None;
         }
         let readback = collector.take_readback(self.ticks());
-        let readback = readback.inspect_err(|&loss| self.fate = loss).ok()?;
+        let readback = readback
+            .inspect_err(|&loss| self.cause_of_loss = loss)
+            .ok()?;
         if !matches!(collector.route, Route::AfterCompletion) {
             readback.encode(encoder, &self.written());
         }
@@ -142,51 +145,63 @@ impl Batch {
         })
     }
 
-    fn export(mut self, scratch: &mut Scratch, window: Window, collector: &Collector) {
-        std::mem::take(&mut self.scopes).expand(&mut scratch.scopes, |scopes, roles| {
-            self.set_times(scopes, &scratch.ticks, window);
-            collector.first_render_pass.invalidate_later_work(scopes);
-            let kept = name_work(scopes, roles, &collector.names.label_claims);
-            let scopes = &mut scopes[..kept];
-            (self.engine).place(scopes, collector.period_ns, &mut Storage::default());
-            self.engine.export(&self.handle, scopes, self.fate);
-        });
+    fn export_without_ticks(&mut self, timing: Timing) {
+        let mut scopes = Vec::new();
+        std::mem::take(&mut self.scopes)
+            .into_scopes(&mut scopes, &Claims::default(), |_, _| timing);
+        self.engine
+            .export(&self.handle, &scopes, self.cause_of_loss);
     }
 
-    fn set_times(&mut self, scopes: &mut [Scope], ticks: &[u64], window: Window) {
+    fn export(mut self, scratch: &mut Scratch, window: Window, collector: &Collector) {
+        let Scratch { ticks, scopes } = scratch;
+        let timings = self.timings(ticks, window);
+        let claims = &collector.names.label_claims;
+        std::mem::take(&mut self.scopes).into_scopes(scopes, claims, |index, _| timings[index]);
+        for root in scopes.iter_mut() {
+            root.submitted_ns = root.enclosing.is_none().then_some(window.not_before_ns);
+        }
+        collector.first_render_pass.invalidate_later_work(scopes);
+        (self.engine).place(scopes, collector.period_ns, &mut Storage::default());
+        self.engine.export(&self.handle, scopes, self.cause_of_loss);
+        scopes.truncate(MAX_KEPT_SCOPES);
+        scopes.shrink_to(MAX_KEPT_SCOPES);
+        for scope in scopes {
+            // A context can keep its trace waiting.
+            scope.context = None;
+            scope.label.clear();
+            scope.label.shrink_to(MAX_KEPT_LABEL_BYTES);
+        }
+    }
+
+    /// One for each scope.
+    fn timings(&mut self, ticks: &[u64], window: Window) -> Vec<Timing> {
+        let mut timings = vec![Timing::Untimed; self.scopes.entries.len()];
         let (pairs, _) = ticks.as_chunks::<2>();
         let previous = (self.blocks.iter_mut()).flat_map(|block| block.previous.as_chunks_mut().0);
         for ((&[start, end], previous), owner) in pairs.iter().zip(previous).zip(&self.owners) {
             let [old_start, old_end] = std::mem::replace(previous, [start, end]);
             let is_stale = (start == old_start && start != 0) || (end == old_end && end != 0);
-            if let Some(scope) = owner.and_then(|owner| scopes.get_mut(owner)) {
-                scope.timing = if is_stale {
-                    Timing::Invalid(Fault::Stale)
-                } else {
-                    Timing::Ticks { start, end, window }
-                };
+            match *owner {
+                Some(scope) if is_stale => timings[scope] = Timing::Invalid(Fault::Stale),
+                Some(scope) => timings[scope] = Timing::Ticks { start, end, window },
+                None => {}
             }
         }
-        for &indices in &self.sole_dispatches {
-            if let Ok([pass, dispatch]) = scopes.get_disjoint_mut(indices) {
-                dispatch.timing = pass.timing;
-            }
+        for &[pass, dispatch] in &self.sole_dispatches {
+            timings[dispatch] = timings[pass];
         }
-        for root in scopes.iter_mut().filter(|scope| scope.enclosing.is_none()) {
-            root.submitted_ns = Some(window.not_before_ns);
-        }
+        timings
     }
 }
 
 /// Every way in which scopes go missing ends here, so none goes uncounted.
 impl Drop for Batch {
     fn drop(&mut self) {
-        if matches!(self.fate, Loss::NeverSubmitted | REFUSED) {
-            (self.engine).count_lost(self.scopes.entries.len() as u64, self.fate);
+        if matches!(self.cause_of_loss, loss::NEVER_SUBMITTED | REFUSED) {
+            (self.engine).count_lost(self.scopes.entries.len() as u64, self.cause_of_loss);
         } else if !self.scopes.entries.is_empty() {
-            std::mem::take(&mut self.scopes).expand(&mut Vec::new(), |scopes, _| {
-                self.engine.export_lost(&self.handle, scopes, self.fate);
-            });
+            self.export_without_ticks(Timing::Lost);
         }
         if let Some(collector) = self.collector.upgrade().filter(|one| !one.is_inherited()) {
             collector.queries.put(self.blocks.drain(..));
@@ -203,7 +218,7 @@ pub(super) struct Finished {
 
 impl Finished {
     pub fn refused(mut self) {
-        self.batch.fate = REFUSED;
+        self.batch.cause_of_loss = REFUSED;
     }
 
     pub fn submitted(self, queue: &DispatchQueue, index: u64, submitted_ns: u64) {
@@ -214,7 +229,7 @@ impl Finished {
         let Some(collector) = batch.collector.upgrade().filter(|one| !one.is_inherited()) else {
             return;
         };
-        batch.fate = Loss::NoResults;
+        batch.cause_of_loss = loss::NO_RESULTS;
         let source = if let Route::Marker(_) = collector.route {
             Arrival::Marker(readback)
         } else {
@@ -297,7 +312,7 @@ impl Submitted {
             (Arrival::Marker(readback), Route::Marker(vulkan)) => {
                 match readback.read_if_marked(vulkan, ticks) {
                     Some(false) if is_over => Err(REFUSED),
-                    marked => marked.ok_or(Loss::DeviceLost),
+                    marked => marked.ok_or(loss::DEVICE_LOST),
                 }
             }
             (Arrival::Callback(receiver), _) => match receiver.try_recv() {
@@ -311,9 +326,9 @@ impl Submitted {
                     .map(|()| true)
                     .ok_or(REFUSED),
                 Err(TryRecvError::Empty) => Ok(false),
-                Err(TryRecvError::Disconnected) => Err(Loss::NoResults),
+                Err(TryRecvError::Disconnected) => Err(loss::NO_RESULTS),
             },
-            (Arrival::Marker(_), _) => Err(Loss::NoResults),
+            (Arrival::Marker(_), _) => Err(loss::NO_RESULTS),
         };
         match has_ticks {
             Ok(false) => return Some(self),
@@ -332,8 +347,8 @@ impl Submitted {
                     collector.readbacks.put(readback);
                 }
             }
-            Err(_) if collector.is_lost() => self.batch.fate = Loss::DeviceLost,
-            Err(loss) => self.batch.fate = loss,
+            Err(_) if collector.is_lost() => self.batch.cause_of_loss = loss::DEVICE_LOST,
+            Err(loss) => self.batch.cause_of_loss = loss,
         }
         None
     }

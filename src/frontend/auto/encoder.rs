@@ -108,13 +108,8 @@ impl Encoder {
 }
 
 fn direction(source: BufferUsages, destination: BufferUsages) -> Direction {
-    if destination.contains(BufferUsages::MAP_READ) {
-        Direction::GpuToCpu
-    } else if source.contains(BufferUsages::MAP_WRITE) {
-        Direction::CpuToGpu
-    } else {
-        Direction::GpuToGpu
-    }
+    let from_host = source.contains(BufferUsages::MAP_WRITE);
+    Direction::of_copy(from_host, destination.contains(BufferUsages::MAP_READ))
 }
 
 fn texture_copy(

@@ -4,7 +4,7 @@
 //! `versioned!`, which keeps the code for that version.
 //!
 //! Work goes through the files in this order: `instance`, `device`, `encoder` and `pass` (which fill
-//! a `recording` and its `list`), `queue`, and then `batch`, which gives it to the GPU engine. `timer` is what
+//! a `recording`), `queue`, and then `batch`, which gives it to the GPU engine. `timer` is what
 //! they share, and `queries` and `readback` hold the timestamps on the way. `names` and `render` see
 //! what unlabelled work is made of, and `waits` notices a call that was blocked. Buffers, textures and
 //! labelled render passes are wgpu's own.
@@ -30,7 +30,6 @@ mod encoder;
 mod facts;
 mod instance;
 mod late;
-mod list;
 mod names;
 mod pass;
 mod queries;
@@ -53,7 +52,7 @@ mod waits;
 
 use super::wgpu;
 use crate::Result;
-use crate::gpu::GpuTracerConfig;
+use crate::gpu::config::GpuTracerConfig;
 
 /// Makes a `wgpu::Instance` whose devices time all their work. Hand it to an engine in place of
 /// `wgpu::Instance::new(descriptor)`.

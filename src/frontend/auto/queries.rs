@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::wgpu::custom::{DispatchDevice, DispatchQuerySet};
 use super::wgpu::{self, Features};
-use crate::gpu::SetLimit;
+use crate::frontend::query_sets::SetLimit;
 use crate::sys::sync::QuickLock;
 
 /// The queries in a block. Their bytes are a multiple of the alignment that a resolve needs.

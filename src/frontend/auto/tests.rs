@@ -21,7 +21,8 @@ use self::platform::{METAL, Platform, VULKAN_CARD};
 use super::timer::Opened;
 use super::wgpu::custom::*;
 use super::{device, instance, wgpu};
-use crate::gpu::{GpuStats, GpuTracerConfig};
+use crate::gpu::config::GpuTracerConfig;
+use crate::gpu::{GpuStats};
 
 struct Bench {
     machine: Arc<Machine>,

@@ -14,11 +14,11 @@ use super::wgpu::{self, BufferUsages, ErrorFilter, Features};
 use crate::frontend::rendering::FirstRenderPass;
 use crate::gpu::completions::Completions;
 use crate::gpu::config::Settings;
-use crate::gpu::{self, CollectorGuard, DeviceInfo, DeviceUuid, Loss};
+use crate::gpu::{self, CollectorGuard, DeviceInfo, DeviceUuid, Loss, loss};
 use crate::sys::sync::lock;
 
 const MAX_BUFFERS: usize = 1 << 20;
-const NO_MEMORY: Loss = Loss::Other("the device had no memory for their timestamps");
+const NO_MEMORY: Loss = "the device had no memory for their timestamps";
 
 pub(super) type Collector = gpu::Collector<Timer>;
 
@@ -269,34 +269,36 @@ impl Timer {
         let scopes = filters.map(|filter| self.device.push_error_scope(filter));
         let made = gpu::own_queries::make(|| make(&self.device));
         // A lost device raises no error, but its new buffers cannot be mapped.
-        let canary = self.device.create_buffer(&wgpu::BufferDescriptor {
+        let mapped_buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
             label: Some("tenzr"),
             size: wgpu::MAP_ALIGNMENT,
             usage: BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
             mapped_at_creation: true,
         });
-        let is_alive = canary.get_mapped_range(0..wgpu::MAP_ALIGNMENT).is_ok();
+        let is_alive = mapped_buffer
+            .get_mapped_range(0..wgpu::MAP_ALIGNMENT)
+            .is_ok();
         let pop = |scope| pollster::block_on(self.device.pop_error_scope(scope));
         if scopes.into_iter().rev().filter_map(pop).count() != 0 {
             return Err(NO_MEMORY);
         }
         if !is_alive {
             self.lost.store(true, Relaxed);
-            return Err(Loss::DeviceLost);
+            return Err(loss::DEVICE_LOST);
         }
         Ok(made)
     }
 
     pub(super) fn take_readback(&self, ticks: usize) -> Result<Readback, Loss> {
         if self.is_lost() {
-            return Err(Loss::DeviceLost);
+            return Err(loss::DEVICE_LOST);
         }
         let readback = match self.readbacks.take(ticks) {
             Some(readback) => readback,
             None => self.make(|device| Readback::new(device, ticks))?,
         };
         match &self.route {
-            Route::Marker(vulkan) if !readback.set_marker(vulkan) => Err(Loss::DeviceLost),
+            Route::Marker(vulkan) if !readback.set_marker(vulkan) => Err(loss::DEVICE_LOST),
             _ => Ok(readback),
         }
     }
@@ -317,7 +319,7 @@ impl Collector {
 
     pub(super) fn take_block(&self) -> Result<Block, Loss> {
         if self.is_lost() {
-            return Err(Loss::DeviceLost);
+            return Err(loss::DEVICE_LOST);
         }
         if let Some(block) = self.queries.take() {
             return Ok(block);
@@ -327,7 +329,7 @@ impl Collector {
             return Ok(self.queries.add(set));
         }
         self.try_collect();
-        self.queries.take().ok_or(Loss::NoQuerySet)
+        self.queries.take().ok_or(loss::NO_QUERY_SET)
     }
 
     pub(super) fn explain_untimed(&self, site: Site) {

@@ -9,7 +9,7 @@ use super::stream::SideStream;
 use super::timeline::{Entry, Timeline};
 use super::{Device, Event, Stream};
 use crate::gpu::completions::Completions;
-use crate::gpu::{self, Backend, Loss, Round, Storage};
+use crate::gpu::{self, Backend, Round, Storage, Timing};
 use crate::pipeline::Handle;
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
@@ -143,8 +143,12 @@ impl Collector {
 
     fn give_up(&self, tree: Tree, why: &'static str) {
         self.scopes.fetch_sub(tree.entries.len(), Relaxed);
-        let mut scopes = Vec::from_iter(tree.entries.into_iter().map(|entry| entry.scope));
-        self.engine.export_lost(&tree.handle, &mut scopes, why);
+        let lose = |entry: Entry| gpu::Scope {
+            timing: Timing::Lost,
+            ..entry.scope
+        };
+        let scopes = Vec::from_iter(tree.entries.into_iter().map(lose));
+        self.engine.export(&tree.handle, &scopes, why);
     }
 
     fn round(&self, pending: &mut VecDeque<(u64, Tree)>, clock: &mut Clock) {
@@ -174,11 +178,8 @@ impl Collector {
             }
             self.scopes.fetch_sub(tree.entries.len(), Relaxed);
             let scopes = self.place(tree.entries);
-            self.engine.export(
-                &tree.handle,
-                &scopes,
-                Loss::Other("CUDA gave no times for them"),
-            );
+            self.engine
+                .export(&tree.handle, &scopes, "CUDA gave no times for them");
         }
     }
 

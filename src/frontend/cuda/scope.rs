@@ -8,7 +8,7 @@ use super::collector::{Collector, Tree};
 use super::timeline::Entry;
 use crate::Value;
 use crate::gpu::nesting::Nesting;
-use crate::gpu::{Direction, Dispatches, ScopeKind, Timing, Work};
+use crate::gpu::{Direction, Dispatches, Timing, Work};
 use crate::record::keys::gpu as keys;
 use crate::record::{SpanContext, SpanId};
 use crate::sys::clock::now_ns;
@@ -124,8 +124,7 @@ impl<'a> Scope<'a> {
     /// Makes this scope a `gpu_transfer:` span, for a copy that another library puts on the stream.
     pub fn set_transfer(&mut self, direction: Direction, bytes: u64) {
         if let Some(work) = self.work() {
-            work.kind = ScopeKind::Transfer;
-            work.transfer = Some((direction, bytes));
+            work.set_transfer(direction, bytes);
         }
     }
 

@@ -9,7 +9,8 @@ use super::driver::{Driver, call};
 use super::stream::SideStream;
 use super::{Device, Scope, Stream};
 use crate::Result;
-use crate::gpu::{CollectorGuard, DeviceInfo, Direction, GpuStats, GpuTracerConfig, Work};
+use crate::gpu::config::GpuTracerConfig;
+use crate::gpu::{CollectorGuard, DeviceInfo, Direction, GpuStats, Work};
 use crate::sys::clock::now_ns;
 
 /// Traces the work on one device's streams. Clones share one tracer.

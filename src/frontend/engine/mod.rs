@@ -37,7 +37,7 @@ mod parent;
 mod tracer;
 
 pub use crate::gpu::config::GpuTracerConfig;
+#[cfg(traced_instance)]
+pub(crate) use parent::Chooser;
 pub use parent::{Parent, choose_parents};
-#[allow(unused_imports, reason = "only `traced_instance` uses it")]
-pub(crate) use parent::{any_thread_chooses, chosen_context};
 pub use tracer::{Scope, Tracer};

@@ -59,19 +59,28 @@ pub fn choose_parents(choose: impl Fn(ScopeKind) -> Option<Parent> + 'static) {
     let _earlier = CHOOSE.try_with(|slot| slot.replace(Some(Rc::new(choose))));
 }
 
-/// `None` if this thread does not [choose](choose_parents), and `Some(None)` if the work is not to
-/// be timed for this pipeline.
-#[allow(dead_code, reason = "only `traced_instance` uses it")]
-#[inline]
-pub(crate) fn chosen_context(handle: &Handle, kind: ScopeKind) -> Option<Option<SpanContext>> {
-    let choose = CHOOSE.try_with(|slot| slot.borrow().clone()).ok()??;
-    let is_recorded = |parent: &Parent| parent.handle.id() == handle.id() && !handle.is_suspended();
-    let parent = choose(kind).filter(is_recorded);
-    Some(parent.map(|parent| parent.context))
-}
+/// What a thread has given to [`choose_parents`].
+#[cfg(traced_instance)]
+pub(crate) struct Chooser(Choose);
 
-/// If so, a device that has timed nothing may still have had work.
-#[allow(dead_code, reason = "only `traced_instance` uses it")]
-pub(crate) fn any_thread_chooses() -> bool {
-    ANY_THREAD_CHOOSES.load(Relaxed)
+#[cfg(traced_instance)]
+impl Chooser {
+    #[inline]
+    pub fn of_this_thread() -> Option<Self> {
+        CHOOSE
+            .try_with(|slot| slot.borrow().clone())
+            .ok()?
+            .map(Self)
+    }
+
+    /// If so, a device that has timed nothing may still have had work.
+    pub fn is_on_any_thread() -> bool {
+        ANY_THREAD_CHOOSES.load(Relaxed)
+    }
+
+    /// `None` if the work is not to be timed for this pipeline.
+    pub fn parent(&self, handle: &Handle, kind: ScopeKind) -> Option<SpanContext> {
+        let parent = (self.0)(kind)?;
+        (parent.handle.id() == handle.id()).then_some(parent.context)
+    }
 }

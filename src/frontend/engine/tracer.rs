@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use super::{GpuTracerConfig, Parent};
 use crate::gpu::{
-    self, Backend, Collector, CollectorGuard, DeviceInfo, Direction, GpuStats, Loss, Round,
-    Storage, Timing, Window, Work,
+    self, Backend, Collector, CollectorGuard, DeviceInfo, Direction, GpuStats, Round, Storage,
+    Timing, Window, Work, loss,
 };
 use crate::sys::clock;
 use crate::{Error, ErrorKind, Result};
@@ -131,7 +131,7 @@ impl Tracer {
         let mut rest = scopes.as_slice();
         for same_pipeline in handles.chunk_by(|left, right| left.id() == right.id()) {
             let (scopes, later) = rest.split_at(same_pipeline.len());
-            engine.export(&same_pipeline[0], scopes, Loss::NoResults);
+            engine.export(&same_pipeline[0], scopes, loss::NO_RESULTS);
             rest = later;
         }
     }

@@ -17,7 +17,7 @@ use crate::sys::clock::now_ns;
 pub struct Encoder {
     encoder: wgpu::CommandEncoder,
     open: Open,
-    traced: Option<(Recording, GpuTracer)>,
+    traced: Option<(Box<Recording>, GpuTracer)>,
 }
 
 impl GpuTracer {
@@ -114,7 +114,7 @@ impl Encoder {
         commands
     }
 
-    fn close(self) -> (wgpu::CommandBuffer, Option<(Recording, GpuTracer)>) {
+    fn close(self) -> (wgpu::CommandBuffer, Option<(Box<Recording>, GpuTracer)>) {
         let Self {
             mut encoder,
             mut open,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{GpuTracer, Label, waits};
 use crate::frontend::blocked;
-use crate::gpu::{Direction, Loss, Work};
+use crate::gpu::{Direction, Work, loss};
 use crate::pipeline::Handle;
 use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
@@ -138,7 +138,7 @@ impl GpuTracer {
                 Ok(Err(error)) => break error.to_string(),
                 // The panic is from a callback of the program's.
                 Err(panic) if link.check_alive() => resume_unwind(panic),
-                Err(_) => break Loss::DeviceLost.describe().into(),
+                Err(_) => break loss::DEVICE_LOST.into(),
             }
         };
         let message = format!("cannot wait for the GPU: {cause}");

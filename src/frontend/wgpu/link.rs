@@ -23,25 +23,25 @@ pub(super) struct Link {
     queue: Mutex<Option<wgpu::Queue>>,
     /// Stays mapped for life. wgpu unmaps it when the device is lost, which tells us so without
     /// taking the program's one device-lost callback.
-    canary: wgpu::Buffer,
+    mapped_buffer: wgpu::Buffer,
     refusal_is_quiet: bool,
     lost: AtomicBool,
-    turnstile: OnceLock<wgpu::Buffer>,
+    gl_wait_buffer: OnceLock<wgpu::Buffer>,
 }
 
 impl Link {
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
-        let canary = small_buffer(device, true);
+        let mapped_buffer = small_buffer(device, true);
         Self {
             device: device.clone(),
             api: device.adapter_info().backend,
             period_ns: queue.get_timestamp_period().into(),
             first_render_pass: first_render_pass(device),
             queue: Mutex::new(Some(queue.clone())),
-            refusal_is_quiet: refusal_is_quiet(device, &canary),
-            canary,
+            refusal_is_quiet: refusal_is_quiet(device, &mapped_buffer),
+            mapped_buffer,
             lost: AtomicBool::new(false),
-            turnstile: OnceLock::new(),
+            gl_wait_buffer: OnceLock::new(),
         }
     }
 
@@ -74,7 +74,7 @@ impl Link {
     /// A buffer that wgpu refuses to map, at once and with no error. Asking to map it on submit
     /// therefore gives a callback at the moment of the submit, which wgpu has no other hook for.
     pub fn unmappable(&self) -> Option<&wgpu::Buffer> {
-        self.refusal_is_quiet.then_some(&self.canary)
+        self.refusal_is_quiet.then_some(&self.mapped_buffer)
     }
 
     /// Runs calls on tenzr's own resources. Their errors stay out of the program's error handler,
@@ -103,29 +103,29 @@ impl Link {
     ///
     /// A GL submit can hold the context for as long as the work takes, and wgpu panics after six
     /// seconds of waiting for it. A request to map waits for the submit with no such limit.
-    pub fn sit_out_submit(&self) -> bool {
+    pub fn wait_for_gl_submit(&self) -> bool {
         const LONG: Duration = Duration::from_millis(20);
-        let Some(turnstile) = self.turnstile.get() else {
+        let Some(gl_wait_buffer) = self.gl_wait_buffer.get() else {
             return true;
         };
         let started = Instant::now();
         self.contain(|| {
             let refused = Arc::new(AtomicBool::new(false));
             let answer = Arc::clone(&refused);
-            turnstile.map_async(MapMode::Write, .., move |result| {
+            gl_wait_buffer.map_async(MapMode::Write, .., move |result| {
                 answer.store(result.is_err(), Ordering::Relaxed);
             });
             if !refused.load(Ordering::Relaxed) {
-                turnstile.unmap();
+                gl_wait_buffer.unmap();
             }
         });
         started.elapsed() < LONG
     }
 
-    /// Makes what [`sit_out_submit`](Self::sit_out_submit) needs, on a thread of the program's.
+    /// Makes what [`wait_for_gl_submit`](Self::wait_for_gl_submit) needs, on a thread of the program's.
     pub fn prepare_for_background(&self) {
         if self.api == wgpu::Backend::Gl {
-            self.turnstile
+            self.gl_wait_buffer
                 .get_or_init(|| small_buffer(&self.device, false));
         }
     }
@@ -153,7 +153,7 @@ impl Link {
 
     /// Whether mapped buffers can still be read.
     pub fn check_readable(&self) -> bool {
-        self.check(&self.canary)
+        self.check(&self.mapped_buffer)
     }
 
     /// Whether new resources can still be made. It costs a buffer, but notices a loss sooner.

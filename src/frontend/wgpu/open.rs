@@ -2,7 +2,7 @@
 
 use wgpu_profiler::GpuProfilerQuery;
 
-use super::recording::{Details, Note, Recorded};
+use super::recording::{Details, Note, Recording};
 use super::watch::Recorder;
 use crate::gpu::nesting::Nesting;
 use crate::gpu::{Dispatches, Work, own_queries};
@@ -46,7 +46,7 @@ impl Admitted {
     }
 }
 
-pub(super) fn root_note<R: Recorder>(at: &Recorded, context: SpanContext, recorder: &R) -> Note {
+pub(super) fn root_note<R: Recorder>(at: &Recording, context: SpanContext, recorder: &R) -> Note {
     Note {
         details: Some(Details::under(context, Some(at.watch(recorder)))),
         thread_id: thread::id(),
@@ -56,7 +56,7 @@ pub(super) fn root_note<R: Recorder>(at: &Recorded, context: SpanContext, record
 
 impl Open {
     pub fn root<R: Recorder>(
-        at: &Recorded,
+        at: &Recording,
         context: SpanContext,
         label: impl Label,
         recorder: &mut R,
@@ -72,7 +72,7 @@ impl Open {
 
     /// `Err` holds the child, if it is not to be timed.
     #[inline]
-    fn admit_child(&self, at: &Recorded, inside_pass: bool) -> Result<Admitted, Self> {
+    fn admit_child(&self, at: &Recording, inside_pass: bool) -> Result<Admitted, Self> {
         let outer = match self {
             Self::Off => return Err(Self::Off),
             Self::Refused => {
@@ -109,7 +109,7 @@ impl Open {
         }
     }
 
-    pub fn child<R: Recorder>(&self, at: &Recorded, label: impl Label, recorder: &mut R) -> Self {
+    pub fn child<R: Recorder>(&self, at: &Recording, label: impl Label, recorder: &mut R) -> Self {
         match self.admit_child(at, recorder.is_pass()) {
             Ok(child) => child.with(
                 own_queries::make(|| at.profiler.begin_query(label, recorder))
@@ -123,7 +123,7 @@ impl Open {
     #[inline]
     pub fn pass<L: Label>(
         &self,
-        at: Option<&Recorded>,
+        at: Option<&Recording>,
         label: L,
         encoder: &mut wgpu::CommandEncoder,
     ) -> (Self, Option<L>) {
@@ -171,7 +171,7 @@ impl Open {
     }
 
     #[inline]
-    pub fn close<R: Recorder>(&mut self, at: &Recorded, recorder: &mut R) {
+    pub fn close<R: Recorder>(&mut self, at: &Recording, recorder: &mut R) {
         if let Self::On(Timed {
             mut query, note, ..
         }) = std::mem::take(self)

@@ -79,7 +79,7 @@ fn probe(collector: &Arc<Collector>, watch: Duration, pause: fn()) -> bool {
     finished
 }
 
-fn encode(collector: &Arc<Collector>) -> Option<(Recording, wgpu::CommandBuffer)> {
+fn encode(collector: &Arc<Collector>) -> Option<(Box<Recording>, wgpu::CommandBuffer)> {
     let link = &collector.link;
     let mut recording = collector.begin(Purpose::Calibration)?;
     let mut encoder = link.encoder();

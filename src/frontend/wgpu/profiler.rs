@@ -33,7 +33,7 @@ const UNSEEN_FRAMES_SCOPES: u32 = 2_048;
 /// scope opened there goes under the span that is current at `end_frame`, and issues its queries
 /// even in an unsampled trace.
 pub struct Profiler {
-    frame: Recording,
+    frame: Box<Recording>,
     /// Whether `frame` was set up to be timed.
     live: bool,
     /// `frame` got no query set when it began. By its first scope, one may be free.
@@ -273,7 +273,7 @@ impl Profiler {
         ended
     }
 
-    fn hand_in(&mut self, next: Recording) -> Result<(), EndFrameError> {
+    fn hand_in(&mut self, next: Box<Recording>) -> Result<(), EndFrameError> {
         let lent_mutably = std::mem::take(&mut self.lent_mutably);
         let bare = self.bare_since_ns.take().map(|since_ns| Bare {
             since_ns,

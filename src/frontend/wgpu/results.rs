@@ -2,7 +2,7 @@
 
 use wgpu_profiler::GpuTimerQueryResult;
 
-use super::recording::{Details, Log, Note, OURS, Use};
+use super::recording::{Cycle, Details, Log, Note, OURS};
 use super::watch::Progress;
 use crate::gpu::{Scope, Timing, Window, Work};
 use crate::record::SpanId;
@@ -19,7 +19,7 @@ struct Outer {
 }
 
 pub(super) struct Join<'a> {
-    frame: &'a Use,
+    frame: &'a Cycle,
     log: &'a mut Log,
     scopes: &'a mut Vec<Scope>,
     /// When the timestamps were known to be final. `None` if they were never copied out.
@@ -29,11 +29,16 @@ pub(super) struct Join<'a> {
     /// How many of them had notes.
     pub noted: u32,
     /// An encoder with queries of this frame has not run, and might yet write to them.
-    pub straggler: bool,
+    pub has_unsubmitted_encoder: bool,
 }
 
 impl<'a> Join<'a> {
-    pub fn new(frame: &'a Use, log: &'a mut Log, scopes: &'a mut Vec<Scope>, now_ns: u64) -> Self {
+    pub fn new(
+        frame: &'a Cycle,
+        log: &'a mut Log,
+        scopes: &'a mut Vec<Scope>,
+        now_ns: u64,
+    ) -> Self {
         let mut resolves = log.watches.iter().filter(|watch| watch.resolves);
         let final_ns = resolves.try_fold(None, |latest: Option<u64>, watch| {
             let done_ns = watch.done_ns().unwrap_or(now_ns);
@@ -41,7 +46,7 @@ impl<'a> Join<'a> {
         });
         Self {
             frame,
-            straggler: log
+            has_unsubmitted_encoder: log
                 .watches
                 .iter()
                 .any(|watch| watch.window(now_ns).is_none()),

@@ -6,10 +6,10 @@ use std::ops::{Deref, DerefMut};
 use wgpu::{Buffer, BufferAddress, BufferUsages, CommandEncoder, ComputePass, RenderPass};
 
 use super::open::{Label, Open};
-use super::recording::Recorded;
+use super::recording::Recording;
 use super::watch::Recorder;
 use crate::Value;
-use crate::gpu::{Direction, Dispatches, ScopeKind};
+use crate::gpu::{Direction, Dispatches};
 use crate::record::keys::gpu as keys;
 
 pub(super) enum Held<'a, R> {
@@ -31,21 +31,21 @@ impl<R> Held<'_, R> {
 #[must_use = "a scope ends when it is dropped"]
 pub struct Scope<'a, R: Recorder> {
     /// `None` if nothing in this scope is recorded.
-    recording: Option<&'a Recorded>,
+    recording: Option<&'a Recording>,
     open: Open,
     recorder: Held<'a, R>,
 }
 
 /// What the methods that [`Scope`] and [`Encoder`](super::Encoder) share work on.
 pub(super) struct Parts<'a, R> {
-    pub recording: Option<&'a Recorded>,
+    pub recording: Option<&'a Recording>,
     pub open: &'a mut Open,
     pub recorder: &'a mut R,
 }
 
 impl<'a, R: Recorder> Scope<'a, R> {
     #[inline]
-    pub(super) fn new(recording: Option<&'a Recorded>, open: Open, recorder: Held<'a, R>) -> Self {
+    pub(super) fn new(recording: Option<&'a Recording>, open: Open, recorder: Held<'a, R>) -> Self {
         Self {
             recording,
             open,
@@ -85,7 +85,7 @@ impl<'a, R: Recorder> Parts<'a, R> {
 
     pub fn set_transfer(self, direction: Direction, bytes: u64) {
         if let Some(work) = self.open.work() {
-            (work.kind, work.transfer) = (ScopeKind::Transfer, Some((direction, bytes)));
+            work.set_transfer(direction, bytes);
         }
     }
 }
@@ -132,13 +132,11 @@ impl<'a> Parts<'a, CommandEncoder> {
 }
 
 pub(super) fn copy_direction(source: &Buffer, destination: &Buffer) -> Direction {
-    if destination.usage().contains(BufferUsages::MAP_READ) {
-        Direction::GpuToCpu
-    } else if source.usage().contains(BufferUsages::MAP_WRITE) {
-        Direction::CpuToGpu
-    } else {
-        Direction::GpuToGpu
-    }
+    let from_host = source.usage().contains(BufferUsages::MAP_WRITE);
+    Direction::of_copy(
+        from_host,
+        destination.usage().contains(BufferUsages::MAP_READ),
+    )
 }
 
 /// The methods of every scope, for a type with `parts()`.

@@ -7,7 +7,9 @@ use super::collector::{Collector, Readback};
 use super::link::Link;
 use super::probe;
 use crate::Result;
-use crate::gpu::{CollectorGuard, DeviceInfo, DeviceUuid, GpuStats, GpuTracerConfig, SetLimit};
+use crate::frontend::query_sets::SetLimit;
+use crate::gpu::config::GpuTracerConfig;
+use crate::gpu::{CollectorGuard, DeviceInfo, DeviceUuid, GpuStats};
 use crate::pipeline::Handle;
 use crate::record::SpanContext;
 

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::{GpuTracer, Profiler, probe};
 use crate::Result;
-use crate::gpu::GpuTracerConfig;
+use crate::gpu::config::GpuTracerConfig;
 
 /// Traces a render loop through the wgpu-profiler calls that it already has.
 ///

@@ -85,6 +85,7 @@ pub(crate) trait Backend: Send + Sync + Sized + 'static {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Round {
     /// It follows a poll of tenzr's own.
+    #[cfg_attr(not(feature = "wgpu-30"), expect(dead_code))]
     pub polled: bool,
     pub collected: bool,
     /// It asked for results, which the next poll may bring.
@@ -95,6 +96,7 @@ pub(crate) struct Round {
 
 impl Round {
     /// Notes unfinished work. A flush that was called after `begun_ns` waits for it.
+    #[cfg(gpu_readback)]
     pub fn still_waiting(&mut self, begun_ns: u64) {
         self.oldest_ns = Some(self.oldest_ns.map_or(begun_ns, |ns| ns.min(begun_ns)));
     }
@@ -139,6 +141,7 @@ impl<B: Backend> Collector<B> {
     }
 
     /// Takes work that is on its way to the device. Call [`wake`](Self::wake) afterwards.
+    #[cfg(gpu_readback)]
     pub fn hand_in(&self, work: B::Pending) {
         self.outstanding.fetch_add(1, Ordering::SeqCst);
         lock(&self.inbox).push(work);
@@ -157,6 +160,7 @@ impl<B: Backend> Collector<B> {
     }
 
     /// Shows `visit` all outstanding work. False if another thread is collecting.
+    #[cfg(feature = "wgpu-30")]
     pub fn visit_pending(&self, visit: impl FnMut(&mut B::Pending)) -> bool {
         let Some(mut waiting) = self.try_lock_waiting() else {
             return false;
@@ -204,6 +208,7 @@ impl<B: Backend> Collector<B> {
     }
 
     /// Waits for all that has been handed in, and exports it.
+    #[cfg_attr(not(gpu_readback), expect(dead_code))]
     pub fn flush(&self) -> Result<()> {
         if self.is_inherited() {
             let message = "this tracer was made before a fork, and its device does not survive one";

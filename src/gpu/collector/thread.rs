@@ -111,6 +111,7 @@ impl Flushable for Background {
 
 impl<B: Backend> Collector<B> {
     /// To be called after handing something in.
+    #[cfg_attr(not(gpu_readback), expect(dead_code))]
     pub fn wake(self: &Arc<Self>) {
         if !self.list() || !self.backend.allows_background() {
             self.try_collect();
@@ -144,6 +145,7 @@ impl<B: Backend> Collector<B> {
     }
 
     /// To be called from a render loop, which is likely to collect for itself soon.
+    #[cfg_attr(not(feature = "wgpu-30"), expect(dead_code))]
     pub fn stand_by(&self) {
         let until_ns = now_ns() + STANDBY_NS;
         (self.schedule.standby_until_ns).store(until_ns, Ordering::Relaxed);

@@ -8,7 +8,8 @@ use tracing_subscriber::prelude::*;
 
 use super::*;
 use crate::export::otlp::{Encoder, Encoding};
-use crate::gpu::{DeviceInfo, Engine, GpuStats, GpuTracerConfig, ScopeKind, Storage};
+use crate::gpu::config::GpuTracerConfig;
+use crate::gpu::{DeviceInfo, Engine, GpuStats, ScopeKind, Storage};
 use crate::pipeline::Sink;
 use crate::record::{Batch, Class};
 

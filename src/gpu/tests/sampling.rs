@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::gpu::GpuTracerConfig;
+use crate::gpu::config::GpuTracerConfig;
 use crate::gpu::scope::Fault;
 use crate::gpu::selection::{Omitted, Selector};
 use crate::record::Runs;

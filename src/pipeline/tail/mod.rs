@@ -16,7 +16,7 @@ mod trace;
 use foldhash::HashMap;
 
 use recent::Recent;
-use store::{Destiny, Run, Store};
+use store::{Decision, Run, Store};
 use trace::Trace;
 
 use super::gpu::Fate;
@@ -107,16 +107,16 @@ impl Tail {
             trace.keep_if_wanted(&mut self.recently_kept);
             has_kept |= trace.is_kept;
         }
-        let destiny = |place: u32| {
+        let decision = |place: u32| {
             if self.traces[place as usize].is_kept {
-                Destiny::Kept
+                Decision::Kept
             } else {
-                Destiny::Waiting(place)
+                Decision::Waiting(place)
             }
         };
         let must_sift = has_kept || runs.is_empty();
-        let destiny = must_sift.then_some(destiny);
-        self.store.add(batch, &runs, destiny, &mut self.decided);
+        let decision = must_sift.then_some(decision);
+        self.store.add(batch, &runs, decision, &mut self.decided);
         runs.clear();
         self.runs = runs;
     }
@@ -267,15 +267,15 @@ impl Tail {
     fn release(&mut self) {
         self.follow_links();
         let (count, mut waiting) = (self.traces.len(), 0);
-        let mut destinies = Vec::with_capacity(count);
+        let mut decisions = Vec::with_capacity(count);
         self.places.clear();
         self.traces.retain(|trace| {
             if trace.is_kept {
-                destinies.push(Destiny::Kept);
+                decisions.push(Decision::Kept);
                 return false;
             }
             if trace.is_dropped {
-                destinies.push(Destiny::Dropped);
+                decisions.push(Decision::Dropped);
                 self.decided.dropped_spans += trace.exported_spans;
                 self.decided.dropped_traces += u64::from(trace.counts_as_one());
                 if trace.has_top() {
@@ -283,17 +283,17 @@ impl Tail {
                 }
                 return false;
             }
-            destinies.push(Destiny::Waiting(waiting));
+            decisions.push(Decision::Waiting(waiting));
             self.places.insert(key_of(trace.id), waiting);
             waiting += 1;
             true
         });
         for (place, _) in &mut self.links {
-            if let Destiny::Waiting(new_place) = destinies[*place as usize] {
+            if let Decision::Waiting(new_place) = decisions[*place as usize] {
                 *place = new_place;
             }
         }
-        (self.store).sift(|place| destinies[place as usize], &mut self.decided);
+        (self.store).sift(|place| decisions[place as usize], &mut self.decided);
         self.traces.shrink_to(4 * count);
         self.places.shrink_to(4 * count);
         self.links.shrink_to(4 * count);

@@ -15,7 +15,7 @@ pub(super) struct Run {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Destiny {
+pub(super) enum Decision {
     Kept,
     Dropped,
     /// With the place that the trace has from now on.
@@ -42,12 +42,12 @@ impl Store {
         self.bytes
     }
 
-    /// With `destiny`, the batch is [sifted](Self::sift) first.
+    /// With `decision`, the batch is [sifted](Self::sift) first.
     pub fn add(
         &mut self,
         batch: Batch,
         runs: &[Run],
-        destiny: Option<impl Fn(u32) -> Destiny>,
+        decision: Option<impl Fn(u32) -> Decision>,
         decided: &mut Decided,
     ) {
         let mut held = Held {
@@ -55,15 +55,15 @@ impl Store {
             runs: runs.to_vec(),
             is_seen: false,
         };
-        if destiny.is_none_or(|destiny| held.sift(destiny, decided)) {
+        if decision.is_none_or(|decision| held.sift(decision, decided)) {
             self.bytes += held.bytes();
             self.held.push(held);
         }
     }
 
     /// Gives up the spans of the traces that are decided.
-    pub fn sift(&mut self, destiny: impl Fn(u32) -> Destiny, decided: &mut Decided) {
-        self.held.retain_mut(|held| held.sift(&destiny, decided));
+    pub fn sift(&mut self, decision: impl Fn(u32) -> Decision, decided: &mut Decided) {
+        self.held.retain_mut(|held| held.sift(&decision, decided));
         self.held.shrink_to(4 * self.held.len());
         self.bytes = self.held.iter().map(Held::bytes).sum();
     }
@@ -119,14 +119,14 @@ impl Held {
     }
 
     /// Returns whether any span still waits.
-    fn sift(&mut self, destiny: impl Fn(u32) -> Destiny, decided: &mut Decided) -> bool {
+    fn sift(&mut self, decision: impl Fn(u32) -> Decision, decided: &mut Decided) -> bool {
         let (mut all, mut kept, mut waiting) = (0, 0, 0);
         for run in &self.runs {
             all += run.spans;
-            match (run.place != GONE).then(|| destiny(run.place)) {
-                Some(Destiny::Kept) => kept += run.spans,
-                Some(Destiny::Waiting(_)) => waiting += run.spans,
-                Some(Destiny::Dropped) | None => {}
+            match (run.place != GONE).then(|| decision(run.place)) {
+                Some(Decision::Kept) => kept += run.spans,
+                Some(Decision::Waiting(_)) => waiting += run.spans,
+                Some(Decision::Dropped) | None => {}
             }
         }
         if kept != 0 && kept == all {
@@ -134,7 +134,7 @@ impl Held {
             return false;
         }
         if kept != 0 {
-            let is_kept = |place| matches!(destiny(place), Destiny::Kept);
+            let is_kept = |place| matches!(decision(place), Decision::Kept);
             decided.kept.push(self.copy(is_kept));
         }
         if waiting == 0 {
@@ -142,9 +142,9 @@ impl Held {
             return false;
         }
         for run in self.runs.iter_mut().filter(|run| run.place != GONE) {
-            run.place = match destiny(run.place) {
-                Destiny::Waiting(place) => place,
-                Destiny::Kept | Destiny::Dropped => GONE,
+            run.place = match decision(run.place) {
+                Decision::Waiting(place) => place,
+                Decision::Kept | Decision::Dropped => GONE,
             };
         }
         // A long trace must not tie up the batches of all the short ones around it.

@@ -15,7 +15,7 @@ pub(crate) const SLOWDOWN: &str = "gpu.slowdown";
 pub(crate) const QUEUE_WAIT_US: &str = "gpu.queue_wait_us";
 pub(crate) const WORKGROUP_SIZE: &str = "gpu.workgroup_size";
 pub(crate) const WORKGROUP_COUNT: &str = "gpu.workgroup_count";
-#[cfg(any(feature = "cuda", feature = "wgpu-30"))]
+#[cfg(explicit_scopes)]
 pub(crate) const ELEMENTS: &str = "gpu.elements";
 pub(crate) const OMITTED_COUNT: &str = "gpu.omitted.count";
 pub(crate) const OMITTED_DURATION_US: &str = "gpu.omitted.duration_us";

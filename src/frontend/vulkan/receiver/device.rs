@@ -8,9 +8,9 @@ use super::super::wire::{Batch, Event, Message, Untimed};
 use super::Shared;
 use super::bursts::Bursts;
 use super::intervals::{Cause, Intervals, Timed};
-use super::scopes::Labels;
-use crate::frontend::naming::Claims;
-use crate::gpu::{ClockReading, DeviceInfo, DeviceUuid, Engine, Loss, Storage, Timing, Window};
+use crate::frontend::labels::Role;
+use crate::frontend::naming::{Claims, LabelStack};
+use crate::gpu::{ClockReading, DeviceInfo, DeviceUuid, Engine, Loss, Storage, Window, loss};
 use crate::record::{SpanContext, SpanId, TraceId, Track};
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
@@ -36,6 +36,7 @@ pub(super) enum Ending {
 struct Pending {
     intervals: Intervals,
     submitted_ns: u64,
+    queue: u32,
     burst: Option<u64>,
 }
 
@@ -48,7 +49,8 @@ pub(super) struct Device<'a> {
     known_work: u64,
     program: Arc<str>,
     period_ns: f64,
-    labels: HashMap<u32, Labels>,
+    /// Those that are open on each queue. They can stay open across command buffers and submits.
+    labels: HashMap<u32, LabelStack>,
     label_claims: Claims,
     pending: HashMap<u64, Pending>,
     bursts: Bursts,
@@ -129,7 +131,7 @@ impl<'a> Device<'a> {
             Message::Presented => self.bursts.present(),
             Message::Dropped { count } => {
                 self.known_work += count;
-                self.count(FELL_BEHIND.into(), count);
+                self.count(FELL_BEHIND, count);
             }
             Message::DeviceLost => self.is_lost = true,
             Message::Device { .. } => {}
@@ -158,18 +160,14 @@ impl<'a> Device<'a> {
         let (id, queue) = (batch.id, batch.queue);
         let labels = self.labels.entry(queue).or_default();
         let mut intervals = Intervals::of(batch, labels, self.shared.granularity, context);
-        let scopes = &mut intervals.listed.scopes;
+        let scopes = &intervals.tree.entries;
         self.has_work |= intervals.has_own || !scopes.is_empty() || !intervals.untimed.is_empty();
-        for scope in scopes.iter_mut() {
-            scope.submitted_ns = Some(submitted_ns);
-            scope.stream = queue.into();
-        }
         let mut burst = None;
         if is_in_burst && let Some(first) = scopes.first() {
             burst = self.bursts.add_batch(first.thread_id, scopes.len());
         }
         for untimed in std::mem::take(&mut intervals.untimed) {
-            self.count(describe(untimed.cause).into(), untimed.count);
+            self.count(describe(untimed.cause), untimed.count);
             self.engine
                 .note_untimed(handle, untimed.parent, untimed.count);
         }
@@ -177,6 +175,7 @@ impl<'a> Device<'a> {
             let pending = Pending {
                 intervals,
                 submitted_ns,
+                queue,
                 burst,
             };
             self.pending.insert(id, pending);
@@ -198,6 +197,10 @@ impl<'a> Device<'a> {
         } = pending
             .intervals
             .with_ticks(ticks, window, &self.label_claims);
+        for scope in &mut scopes {
+            scope.submitted_ns = Some(pending.submitted_ns);
+            scope.stream = pending.queue.into();
+        }
         let (engine, handle) = (&self.engine, &self.shared.handle);
         let exported = scopes.len();
         scopes.append(&mut only_busy);
@@ -209,7 +212,7 @@ impl<'a> Device<'a> {
             return;
         }
         engine.apportion(&mut scopes, &groups);
-        engine.export(handle, &scopes, Loss::NoResults);
+        engine.export(handle, &scopes, loss::NO_RESULTS);
         if let Some(burst) = pending.burst {
             let ends = scopes.iter().filter_map(|scope| scope.timing.interval());
             let end_ns = ends.map(|interval| interval.end_ns).max().unwrap_or(0);
@@ -250,10 +253,10 @@ impl<'a> Device<'a> {
         let cause = match ending {
             Ending::Cut { total_work } => {
                 unfinished = total_work.saturating_sub(self.known_work);
-                FELL_BEHIND.into()
+                FELL_BEHIND
             }
-            _ if self.is_lost => Loss::DeviceLost,
-            _ => "the program ended before the device had finished them".into(),
+            _ if self.is_lost => loss::DEVICE_LOST,
+            _ => "the program ended before the device had finished them",
         };
         if ending == Ending::Unknown {
             self.shared.handle.say(format!(
@@ -263,18 +266,16 @@ impl<'a> Device<'a> {
             ));
         }
         for pending in std::mem::take(&mut self.pending).into_values() {
-            let scopes = &pending.intervals.listed.scopes;
-            // Each scope follows the outermost label around it, which has its parent.
-            let mut parent = None;
-            for scope in scopes {
-                parent = scope.context.as_ref().or(parent);
-                if scope.timing == Timing::Lost
-                    && let Some(parent) = parent
-                {
-                    let count = scope.work.dispatches.count.max(1).into();
+            let tree = &pending.intervals.tree;
+            for (index, entry) in tree.entries.iter().enumerate() {
+                if !matches!(entry.role, Role::Group) {
+                    let count = entry.work.dispatches.count.max(1).into();
                     unfinished += count;
-                    self.engine
-                        .note_untimed(&self.shared.handle, parent.clone(), count);
+                    self.engine.note_untimed(
+                        &self.shared.handle,
+                        tree.parent_of(index).clone(),
+                        count,
+                    );
                 }
             }
         }

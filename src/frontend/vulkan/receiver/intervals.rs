@@ -9,9 +9,10 @@ use std::sync::Arc;
 use super::super::abi::Answer;
 use super::super::wire::{Batch, Event, Granularity, Kind, Untimed, Work};
 use super::overlap::merge_overlapping;
-use super::scopes::{Labels, Listed};
-use crate::frontend::naming::{Claims, Name, Origin};
-use crate::gpu::{Edges, Member, Scope, Timing, Window};
+use crate::frontend::labels::Role;
+use crate::frontend::naming::{Claims, LabelStack, Name, Origin};
+use crate::frontend::tree::{self, ScopeTree};
+use crate::gpu::{self, Direction, Dispatches, Edges, Member, Scope, Timing, Window};
 use crate::record::SpanContext;
 
 /// Why some work has no time.
@@ -35,7 +36,6 @@ pub(super) struct UntimedWork {
 /// One of the layer's pieces of work that has a scope.
 #[derive(Debug)]
 struct Piece {
-    kind: Kind,
     ends_step: bool,
     expected_ns: u32,
 }
@@ -52,7 +52,7 @@ struct Interval {
 /// One batch, before its ticks have arrived.
 #[derive(Debug, Default)]
 pub(super) struct Intervals {
-    pub listed: Listed,
+    pub tree: ScopeTree,
     pieces: Vec<Piece>,
     intervals: Vec<Interval>,
     pub untimed: Vec<UntimedWork>,
@@ -161,7 +161,7 @@ impl Intervals {
     /// `context` says what work with this parent hangs under, if it is sampled.
     pub fn of(
         batch: Batch,
-        labels: &mut Labels,
+        labels: &mut LabelStack,
         granularity: Granularity,
         mut context: impl FnMut(Answer) -> Option<SpanContext>,
     ) -> Self {
@@ -187,7 +187,8 @@ impl Intervals {
                         continue;
                     }
                     Event::EndLabel => {
-                        labels.end(&mut all.listed);
+                        labels.end();
+                        all.tree.forget_ended_labels(labels);
                         continue;
                     }
                     Event::Stamp { is_exact } => {
@@ -204,7 +205,6 @@ impl Intervals {
                 };
                 if latest.as_ref().is_none_or(|(known, _)| *known != parent) {
                     latest = Some((parent, context(parent)));
-                    all.listed.change_parent();
                 }
                 let Some((_, Some(context))) = &latest else {
                     continue;
@@ -214,9 +214,16 @@ impl Intervals {
                     continue;
                 }
                 let name = if is_whole { &whole_submit } else { &work.name };
-                labels.add_work(&mut all.listed, work, name, context, position.thread_id);
+                let at = tree::Position {
+                    parent: context,
+                    thread_id: position.thread_id.into(),
+                    labels,
+                    pass: None,
+                };
+                let is_render_pass = work.kind == Kind::RenderPass;
+                let role = Role::of_work(name, is_render_pass, work.outer_label.as_ref());
+                all.tree.add(at, &name.text, describe(work.kind), role);
                 all.pieces.push(Piece {
-                    kind: work.kind,
                     ends_step: work.ends_step,
                     expected_ns: work.expected_ns,
                 });
@@ -254,7 +261,12 @@ impl Intervals {
     }
 
     pub fn with_ticks(self, ticks: &[u64], window: Window, claims: &Claims) -> Timed {
-        let mut scopes = self.listed.into_named(claims);
+        let mut scopes = Vec::new();
+        self.tree
+            .into_scopes(&mut scopes, claims, |_, role| match role {
+                Role::Group => Timing::Untimed,
+                _ => Timing::Lost,
+            });
         let mut only_busy = Vec::new();
         // For each step that is left, in order: how long it usually takes, and whether it begins a group.
         let mut steps = Vec::with_capacity(self.pieces.len());
@@ -283,8 +295,7 @@ impl Intervals {
             let mut start = 0;
             for step in pieces.split_inclusive(|piece| piece.ends_step && is_divisible) {
                 if step.len() > 1 {
-                    let kind = kind_of_all(step);
-                    overlapping.push((&indices[start..start + step.len()], kind));
+                    overlapping.push(&indices[start..start + step.len()]);
                 }
                 steps.push((step[step.len() - 1].expected_ns, start == 0));
                 start += step.len();
@@ -314,40 +325,22 @@ impl Intervals {
     }
 }
 
-/// What some pieces of work are as one. Copies beside kernels are not counted.
-fn kind_of_all(pieces: &[Piece]) -> Kind {
-    let add = |left: Option<u64>, right: Option<u64>| Some(left?.saturating_add(right?));
-    let mut count = 0_u32;
-    let mut all_workgroups = Some(0);
-    let mut bytes = Some(0);
-    let mut is_from_host = true;
-    let mut is_to_host = true;
-    for piece in pieces {
-        match piece.kind {
-            Kind::Copy {
-                from_host,
-                to_host,
-                size,
-            } => {
-                is_from_host &= from_host;
-                is_to_host &= to_host;
-                bytes = add(bytes, size);
-                continue;
-            }
-            Kind::Dispatches { workgroups, .. } => all_workgroups = add(all_workgroups, workgroups),
-            Kind::RenderPass | Kind::Other => all_workgroups = None,
+fn describe(kind: Kind) -> gpu::Work {
+    match kind {
+        Kind::RenderPass | Kind::Other => gpu::Work::default(),
+        Kind::Dispatches { count, workgroups } => gpu::Work::of(Dispatches {
+            count,
+            workgroups: workgroups.unwrap_or(0),
+            indirect: workgroups.is_none(),
+        }),
+        Kind::Copy {
+            from_host,
+            to_host,
+            size,
+        } => {
+            // On some devices the host can map all memory.
+            let direction = Direction::of_copy(from_host && !to_host, to_host && !from_host);
+            gpu::Work::transfer(direction, size)
         }
-        count = count.saturating_add(piece.kind.count());
-    }
-    if count == 0 {
-        return Kind::Copy {
-            from_host: is_from_host,
-            to_host: is_to_host,
-            size: bytes,
-        };
-    }
-    Kind::Dispatches {
-        count,
-        workgroups: all_workgroups,
     }
 }

@@ -8,7 +8,6 @@ mod bursts;
 mod device;
 mod intervals;
 mod overlap;
-mod scopes;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -22,7 +21,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::wire::{Granularity, Policy, Wire, policy_path};
-use crate::gpu::GpuTracerConfig;
+use crate::gpu::config::GpuTracerConfig;
 use crate::gpu::config::Settings;
 use crate::pipeline::Handle;
 use crate::record::{Carried, SpanContext, w3c};

@@ -1,20 +1,19 @@
 //! Makes one scope of work that may have overlapped, since no timestamp can tell its parts apart.
 
-use super::super::wire::Kind;
-use super::scopes::describe;
+use crate::frontend::labels::remove;
 use crate::gpu::{Edges, Scope, Timing, scope_for_all};
 
-/// Replaces each set of scopes with one of this kind, which takes the place and the timing of the first.
+/// Replaces each set of scopes with one, which takes the place and the timing of the first.
 ///
 /// It goes inside the innermost label that is around them all. A label that thereby loses some of its
 /// work has an estimated extent, and one that loses all is removed.
-pub(super) fn merge_overlapping(scopes: &mut Vec<Scope>, sets: &[(&[usize], Kind)]) {
+pub(super) fn merge_overlapping(scopes: &mut Vec<Scope>, sets: &[&[usize]]) {
     if sets.is_empty() {
         return;
     }
     let is_work = |scope: &Scope| scope.timing != Timing::Untimed;
     let mut is_kept = Vec::from_iter(scopes.iter().map(is_work));
-    for &(indices, kind) in sets {
+    for &indices in sets {
         let mut merged = scope_for_all(scopes, indices);
         for &index in indices {
             is_kept[index] = false;
@@ -29,7 +28,6 @@ pub(super) fn merge_overlapping(scopes: &mut Vec<Scope>, sets: &[(&[usize], Kind
         }
         let first = indices[0];
         merged.timing = scopes[first].timing;
-        merged.work = describe(kind);
         merged.work.estimated = scopes[first].work.estimated;
         scopes[first] = merged;
         is_kept[first] = true;
@@ -39,14 +37,8 @@ pub(super) fn merge_overlapping(scopes: &mut Vec<Scope>, sets: &[(&[usize], Kind
             is_kept[label] |= is_kept[index];
         }
     }
-
-    let mut moved_to = Vec::with_capacity(scopes.len());
-    let mut kept = 0;
-    scopes.retain_mut(|scope| {
-        let is_kept = is_kept[moved_to.len()];
-        moved_to.push(kept);
-        kept += usize::from(is_kept);
-        scope.enclosing = scope.enclosing.map(|label| moved_to[label]);
-        is_kept
-    });
+    remove(
+        scopes,
+        &Vec::from_iter(is_kept.iter().map(|is_kept| !is_kept)),
+    );
 }

@@ -3,10 +3,10 @@ use proptest::prelude::*;
 use super::super::wire::{Batch, Event, Kind, Message, Wire, Work};
 use super::bursts::Bursts;
 use super::intervals::{Intervals, Timed};
-use super::scopes::Labels;
 use super::stream::take_messages;
 use super::*;
 use crate::Sampler;
+use crate::frontend::naming::LabelStack;
 use crate::frontend::naming::{Claims, Name, Origin};
 use crate::gpu::Window;
 
@@ -66,7 +66,7 @@ fn batch(script: &str) -> Batch {
     }
 }
 
-fn timed(labels: &mut Labels, script: &str) -> Timed {
+fn timed(labels: &mut LabelStack, script: &str) -> Timed {
     let intervals = Intervals::of(batch(script), labels, Granularity::Barrier, |_| trace());
     let window = Window {
         not_before_ns: 0,
@@ -87,7 +87,7 @@ fn paths(timed: Timed) -> Vec<String> {
 #[test]
 fn a_label_names_anonymous_work_and_encloses_the_rest() {
     let script = "(step (blur main ) (add add ) (pass mul mul ) ) main";
-    let listed = timed(&mut Labels::default(), script);
+    let listed = timed(&mut LabelStack::default(), script);
     let expected = [
         "/step",
         "/step/blur",
@@ -102,7 +102,7 @@ fn a_label_names_anonymous_work_and_encloses_the_rest() {
 
 #[test]
 fn a_label_outranks_a_shaders_name_only_if_it_says_more() {
-    let named = |script| paths(timed(&mut Labels::default(), script));
+    let named = |script| paths(timed(&mut LabelStack::default(), script));
     assert_eq!(named("(light a.comp a.comp )"), ["/light", "/light"]);
     assert_eq!(named("(Pass a.comp )"), ["/Pass", "/Pass/a.comp"]);
     let step = ["/step", "/step/a.comp", "/step/b.comp"];
@@ -111,7 +111,7 @@ fn a_label_outranks_a_shaders_name_only_if_it_says_more() {
 
 #[test]
 fn one_label_on_two_nameless_pipelines_names_them_alike_in_either_order() {
-    let named = |script| paths(timed(&mut Labels::default(), script));
+    let named = |script| paths(timed(&mut LabelStack::default(), script));
     let forwards = named("(step main1 ) (step main2 )");
     let backwards = named("(step main2 ) (step main1 )");
     assert_eq!(forwards, [&*backwards[1], &*backwards[0]]);
@@ -120,7 +120,7 @@ fn one_label_on_two_nameless_pipelines_names_them_alike_in_either_order() {
 
 #[test]
 fn a_label_stays_open_into_the_next_submit() {
-    let mut labels = Labels::default();
+    let mut labels = LabelStack::default();
     assert!(timed(&mut labels, "(step").scopes.is_empty());
     let listed = timed(&mut labels, "add ) ) mul");
     assert_eq!(paths(listed), ["/step", "/step/add", "/mul"]);
@@ -129,13 +129,13 @@ fn a_label_stays_open_into_the_next_submit() {
 #[test]
 fn labels_that_never_end_stop_nesting_and_later_ones_still_pair_up() {
     let script = "(leak ".repeat(10_000) + "(pass ) add";
-    let listed = timed(&mut Labels::default(), &script);
+    let listed = timed(&mut LabelStack::default(), &script);
     assert_eq!(paths(listed).pop().unwrap(), "/leak".repeat(32) + "/add");
 }
 
 #[test]
 fn work_between_the_programs_own_timestamps_is_left_out() {
-    let listed = timed(&mut Labels::default(), "[ [ add ] add ] mul");
+    let listed = timed(&mut LabelStack::default(), "[ [ add ] add ] mul");
     assert_eq!(paths(listed), ["/mul"]);
 }
 
@@ -190,7 +190,7 @@ proptest! {
             prop::sample::select(&["(a", "(b", "(", ")", "a", "main", "main2", "b.c", "a&", "main&", "c,"][..]), 1..200,
         ),
     ) {
-        let listed = timed(&mut Labels::default(), &(words.join(" ") + " last"));
+        let listed = timed(&mut LabelStack::default(), &(words.join(" ") + " last"));
         let Timed { scopes, groups, .. } = listed;
         let work = words.iter().filter(|word| word.starts_with(char::is_alphabetic)).count();
         let counts = scopes.iter().map(|scope| scope.work.dispatches.count as usize);

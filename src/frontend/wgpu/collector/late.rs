@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::super::recording::Recorded;
+use super::super::recording::Recording;
 use super::Collector;
 
 impl Collector {
@@ -43,7 +43,7 @@ impl Collector {
     }
 
     #[inline]
-    fn each_due(&self, mut resolve: impl FnMut(&mut Recorded)) {
+    fn each_due(&self, mut resolve: impl FnMut(&mut Recording)) {
         if !self.has_unresolved.load(Ordering::Relaxed) {
             return;
         }

@@ -12,10 +12,11 @@ use wgpu_profiler::GpuTimerQueryResult;
 
 use self::probes::Probes;
 use super::link::Link;
-use super::recording::{Lender, MUTED, Purpose, Recorded, Recording};
+use super::recording::{MUTED, Purpose, QuerySetSource, Recording};
 use super::results::{Join, RAW_TICKS, restore};
 use super::waits::Waits;
-use crate::gpu::{self, Backend, Loss, Round, Scope, SetLimit, Timing};
+use crate::frontend::query_sets::SetLimit;
+use crate::gpu::{self, Backend, Round, Scope, Timing, loss};
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
 
@@ -39,7 +40,11 @@ pub(super) struct Readback {
     pub has_unresolved: AtomicBool,
     /// `None` until the program first asks for a frame's results.
     pub kept_frames: Mutex<Option<VecDeque<Vec<GpuTimerQueryResult>>>>,
-    idle: Mutex<Vec<Recording>>,
+    #[expect(
+        clippy::vec_box,
+        reason = "recordings are large, and move between threads"
+    )]
+    idle: Mutex<Vec<Box<Recording>>>,
     serial: AtomicU32,
 }
 
@@ -57,11 +62,11 @@ impl Readback {
         }
     }
 
-    fn take_idle(&self) -> Option<Recording> {
+    fn take_idle(&self) -> Option<Box<Recording>> {
         lock(&self.idle).pop()
     }
 
-    fn keep_idle(&self, recording: Recording) {
+    fn keep_idle(&self, recording: Box<Recording>) {
         let mut idle = lock(&self.idle);
         if idle.len() < MAX_IDLE {
             idle.push(recording);
@@ -70,14 +75,14 @@ impl Readback {
 }
 
 impl Backend for Readback {
-    type Pending = Recording;
+    type Pending = Box<Recording>;
     type State = Vec<Scope>;
 
     const POLLS: bool = true;
 
     fn collect(
         collector: &Collector,
-        pending: &mut VecDeque<Recording>,
+        pending: &mut VecDeque<Box<Recording>>,
         scopes: &mut Vec<Scope>,
         round: &mut Round,
     ) {
@@ -99,7 +104,7 @@ impl Backend for Readback {
     }
 
     fn is_free(&self) -> bool {
-        self.link.sit_out_submit()
+        self.link.wait_for_gl_submit()
     }
 
     /// A long GL submit can still begin just after `is_free`. Unwinding survives wgpu's panic then.
@@ -123,10 +128,10 @@ impl Backend for Readback {
     }
 
     /// A recording that is dropped counts its own scopes as lost.
-    fn abandon(_: &Collector, _: Recording) {}
+    fn abandon(_: &Collector, _: Box<Recording>) {}
 }
 
-impl Lender for Collector {
+impl QuerySetSource for Collector {
     fn link(&self) -> &Link {
         &self.link
     }
@@ -145,9 +150,9 @@ impl Lender for Collector {
 }
 
 impl Collector {
-    pub(super) fn begin(self: &Arc<Self>, purpose: Purpose) -> Option<Recording> {
+    pub(super) fn begin(self: &Arc<Self>, purpose: Purpose) -> Option<Box<Recording>> {
         let idle = self.take_idle().filter(|_| self.link.check_readable());
-        let mut recording = idle.or_else(|| Recorded::new(self, &self.engine, &self.limit))?;
+        let mut recording = idle.or_else(|| Recording::new(self, &self.engine, &self.limit))?;
         recording.restart(purpose, self.serial.fetch_add(1, Ordering::Relaxed));
         recording.configure(true, purpose != Purpose::Calibration);
         Some(recording)
@@ -155,7 +160,7 @@ impl Collector {
 
     /// Hands in a recording that has just been submitted, so that the program's own next poll
     /// brings its results.
-    pub(super) fn hand_in_submitted(&self, mut recording: Recording) {
+    pub(super) fn hand_in_submitted(&self, mut recording: Box<Recording>) {
         // Not contained: a buffer that was good enough to submit raises no error here.
         recording.request_results();
         self.hand_in_recording(recording);
@@ -171,7 +176,7 @@ impl Collector {
         }
     }
 
-    pub(super) fn hand_in_recording(&self, recording: Recording) {
+    pub(super) fn hand_in_recording(&self, recording: Box<Recording>) {
         if self.is_inherited() {
             return std::mem::forget(recording);
         }
@@ -185,12 +190,12 @@ impl Collector {
     /// Returns the recording if it has to wait longer.
     fn advance(
         &self,
-        mut recording: Recording,
+        mut recording: Box<Recording>,
         scopes: &mut Vec<Scope>,
         round: &mut Round,
-    ) -> Option<Recording> {
+    ) -> Option<Box<Recording>> {
         if !self.link.check_readable() {
-            recording.current.fate = Loss::DeviceLost;
+            recording.current.cause_of_loss = loss::DEVICE_LOST;
             return None;
         }
         let was_mapping = recording.current.mapping;
@@ -215,7 +220,7 @@ impl Collector {
         let ready = !(lent && recording.is_on_the_device());
         match ready.then(|| recording.profiler.process_finished_frame(RAW_TICKS)) {
             Some(Some(results)) => self.export(recording, results, scopes),
-            _ if round.polled && is_hopeless(&mut recording) => {}
+            _ if round.polled && has_timed_out(&mut recording) => {}
             _ => {
                 round.still_waiting(recording.current.started_ns);
                 return Some(recording);
@@ -226,7 +231,7 @@ impl Collector {
 
     fn export(
         &self,
-        mut recording: Recording,
+        mut recording: Box<Recording>,
         mut results: Vec<GpuTimerQueryResult>,
         scopes: &mut Vec<Scope>,
     ) {
@@ -253,14 +258,14 @@ impl Collector {
         let Join {
             seen,
             noted,
-            straggler,
+            has_unsubmitted_encoder,
             ..
         } = join;
         let handle = recording.current.handle.take();
         let why_lost = if recording.current.refused {
-            Loss::NoQuerySet
+            loss::NO_QUERY_SET
         } else {
-            Loss::NeverSubmitted
+            loss::NEVER_SUBMITTED
         };
         recording.settle(seen);
         recording.restart(purpose, 0);
@@ -285,11 +290,15 @@ impl Collector {
                     .say_once("untimed", || self.link.describe_missing_features());
             }
             self.engine
-                .count_lost(opened.saturating_sub(noted).into(), Loss::NeverSubmitted);
+                .count_lost(opened.saturating_sub(noted).into(), loss::NEVER_SUBMITTED);
             self.engine.export(&handle, scopes, why_lost);
         }
         scopes.clear();
-        if reusable && !straggler && recording.storage.is_reusable() && self.limit.may_keep_idle() {
+        if reusable
+            && !has_unsubmitted_encoder
+            && recording.storage.is_reusable()
+            && self.limit.may_keep_idle()
+        {
             self.keep_idle(recording);
         }
     }
@@ -306,7 +315,7 @@ impl Collector {
     }
 }
 
-fn is_hopeless(recording: &mut Recording) -> bool {
+fn has_timed_out(recording: &mut Box<Recording>) -> bool {
     if recording.is_on_the_device() {
         return false;
     }

@@ -16,8 +16,9 @@ use wgpu_profiler::{EndFrameError, GpuProfiler, GpuProfilerSettings};
 use self::sets::{History, sets_for};
 use super::link::Link;
 use super::watch::{Progress, Recorder, Watch, identity};
+use crate::frontend::query_sets::SetLimit;
 use crate::frontend::rendering::FirstRenderPass;
-use crate::gpu::{Dispatches, Engine, Loss, SetLimit, Storage, Work, own_queries};
+use crate::gpu::{Dispatches, Engine, Loss, Storage, Work, loss, own_queries};
 use crate::pipeline::Handle;
 use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
@@ -84,9 +85,9 @@ pub(super) enum Purpose {
     Calibration,
 }
 
-/// What one use of a recording adds to it.
+/// The state of a recording from when it leaves the pool until its results have been read.
 #[derive(Debug)]
-pub(super) struct Use {
+pub(super) struct Cycle {
     pub purpose: Purpose,
     pub tag: u32,
     pub handle: OnceLock<Handle>,
@@ -106,13 +107,13 @@ pub(super) struct Use {
     /// It got no query set, so scopes on the bare profiler went untimed.
     pub refused: bool,
     /// What to report if it is dropped with scopes in it.
-    pub fate: Loss,
+    pub cause_of_loss: Loss,
     scopes: AtomicU32,
     /// How many of its scopes came before the latest closing encoder.
     closed: u32,
 }
 
-impl Use {
+impl Cycle {
     fn new(purpose: Purpose, serial: u32) -> Self {
         Self {
             purpose,
@@ -127,7 +128,7 @@ impl Use {
             error: None,
             overdue_since_ns: None,
             refused: false,
-            fate: Loss::NeverSubmitted,
+            cause_of_loss: loss::NEVER_SUBMITTED,
             scopes: AtomicU32::new(0),
             closed: 0,
         }
@@ -135,22 +136,20 @@ impl Use {
 }
 
 /// The collector, as the recordings that it lends out see it.
-pub(super) trait Lender: Send + Sync {
+pub(super) trait QuerySetSource: Send + Sync {
     fn link(&self) -> &Link;
     /// Takes query sets from the limit, and frees idle or finished recordings if it has to.
     fn take_sets(&self, sets: u32) -> bool;
 }
 
-pub(super) type Recording = Box<Recorded>;
-
-pub(super) struct Recorded {
+pub(super) struct Recording {
     pub profiler: GpuProfiler,
     pub engine: Arc<Engine>,
     pub first_render_pass: Arc<FirstRenderPass>,
     pub storage: Storage,
-    pub current: Use,
+    pub current: Cycle,
     log: QuickLock<Log>,
-    lender: Weak<dyn Lender>,
+    source: Weak<dyn QuerySetSource>,
     unmappable: Option<wgpu::Buffer>,
     limit: Arc<SetLimit>,
     is_metal: bool,
@@ -159,22 +158,22 @@ pub(super) struct Recorded {
     history: History,
 }
 
-impl Recorded {
+impl Recording {
     pub fn new(
-        lender: &Arc<impl Lender + 'static>,
+        source: &Arc<impl QuerySetSource + 'static>,
         engine: &Arc<Engine>,
         limit: &Arc<SetLimit>,
-    ) -> Option<Recording> {
-        let link = lender.link();
+    ) -> Option<Box<Recording>> {
+        let link = source.link();
         let settings = GpuProfilerSettings::default();
         Some(Box::new(Self {
             profiler: GpuProfiler::new(&link.device, settings).ok()?,
             engine: Arc::clone(engine),
             first_render_pass: Arc::clone(&link.first_render_pass),
             storage: Storage::default(),
-            current: Use::new(Purpose::Encoder, 0),
+            current: Cycle::new(Purpose::Encoder, 0),
             log: QuickLock::default(),
-            lender: Arc::downgrade(lender) as _,
+            source: Arc::downgrade(source) as _,
             unmappable: link.unmappable().cloned(),
             limit: Arc::clone(limit),
             is_metal: link.is_metal(),
@@ -185,7 +184,7 @@ impl Recorded {
 
     /// Forgets its scopes, which are then not counted as lost.
     pub fn restart(&mut self, purpose: Purpose, serial: u32) {
-        self.current = Use::new(purpose, serial);
+        self.current = Cycle::new(purpose, serial);
         let log = self.log();
         log.notes.clear();
         log.watches.clear();
@@ -206,7 +205,7 @@ impl Recorded {
         self.log.get_mut()
     }
 
-    pub fn parts(&mut self) -> (&Use, &mut Log) {
+    pub fn parts(&mut self) -> (&Cycle, &mut Log) {
         let log = self.log.get_mut();
         (&self.current, log)
     }
@@ -232,22 +231,22 @@ impl Recorded {
     /// A query set made on a lost device would turn the program's encoder into an error.
     #[cold]
     fn device_is_alive(&self) -> bool {
-        self.lender
+        self.source
             .upgrade()
-            .is_some_and(|lender| lender.link().check_alive())
+            .is_some_and(|source| source.link().check_alive())
     }
 
     #[cold]
     pub fn count_refused(&self) {
         if self.current.purpose != Purpose::Calibration {
             let lost = self
-                .lender
+                .source
                 .upgrade()
-                .is_some_and(|lender| lender.link().known_lost());
+                .is_some_and(|source| source.link().known_lost());
             self.engine.refuse_scope(if lost {
-                Loss::DeviceLost
+                loss::DEVICE_LOST
             } else {
-                Loss::NoQuerySet
+                loss::NO_QUERY_SET
             });
         }
     }
@@ -259,12 +258,12 @@ impl Recorded {
 
     #[cold]
     fn grow(&self, scopes: u32) -> bool {
-        let Some(lender) = self.lender.upgrade().filter(|_| scopes <= MAX_SCOPES) else {
+        let Some(source) = self.source.upgrade().filter(|_| scopes <= MAX_SCOPES) else {
             return false;
         };
         let (sets, room) = sets_for(scopes);
         let taken = sets.saturating_sub(self.sets());
-        if !self.device_is_alive() || !lender.take_sets(taken) {
+        if !self.device_is_alive() || !source.take_sets(taken) {
             return false;
         }
         // Another thread of the same frame may have made some of this room meanwhile.
@@ -342,7 +341,7 @@ impl Recorded {
     }
 }
 
-impl Use {
+impl Cycle {
     /// The index of the note that `pid` names, if it is a `pid` of this frame.
     pub fn note_index(&self, pid: u32) -> Option<usize> {
         (pid & !INDEX_MASK == self.tag).then_some((pid & INDEX_MASK) as usize)
@@ -354,13 +353,13 @@ fn sets_of(room: u32) -> u32 {
 }
 
 /// Every way in which scopes go missing ends here, so none goes uncounted.
-impl Drop for Recorded {
+impl Drop for Recording {
     fn drop(&mut self) {
         self.limit.give_back(self.sets());
         if self.scopes() != 0 && self.current.purpose != Purpose::Calibration {
             self.engine
-                .count_lost(self.scopes().into(), self.current.fate);
-            if self.current.fate != Loss::NeverSubmitted
+                .count_lost(self.scopes().into(), self.current.cause_of_loss);
+            if self.current.cause_of_loss != loss::NEVER_SUBMITTED
                 && let Some(handle) = self.current.handle.get()
             {
                 let notes = self.log.get_mut().notes.drain(..);
@@ -372,7 +371,7 @@ impl Drop for Recorded {
     }
 }
 
-impl fmt::Debug for Recorded {
+impl fmt::Debug for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Recording")
             .field("scopes", &self.scopes())

@@ -2,10 +2,10 @@
 
 use super::super::waits::Waits;
 use super::super::watch::{Progress, Watch};
-use super::{Purpose, Recorded};
-use crate::gpu::Loss;
+use super::{Purpose, Recording};
+use crate::gpu::loss;
 
-impl Recorded {
+impl Recording {
     pub fn has_unclosed_scopes(&self) -> bool {
         self.scopes() != self.current.closed
     }
@@ -92,9 +92,9 @@ impl Recorded {
         }
         self.current.mapping = true;
         self.current.error = self.profiler.end_frame().err();
-        self.current.fate = match self.current.error {
-            Some(_) => Loss::QueryLeftOpen,
-            None => Loss::NoResults,
+        self.current.cause_of_loss = match self.current.error {
+            Some(_) => "a query was still open at the end of their frame",
+            None => loss::NO_RESULTS,
         };
     }
 }

@@ -34,6 +34,7 @@ impl SetLimit {
     }
 
     /// The sets of this front end.
+    #[cfg(feature = "wgpu-30")]
     pub fn live(&self) -> u32 {
         self.live.load(Relaxed)
     }
@@ -49,6 +50,7 @@ impl SetLimit {
     }
 
     /// For sets that were made without asking.
+    #[cfg(feature = "wgpu-30")]
     pub fn take_anyway(&self, sets: u32) {
         for count in self.counts() {
             count.fetch_add(sets, Relaxed);
@@ -62,12 +64,14 @@ impl SetLimit {
     }
 
     /// Whether sets that were made without asking have taken a shared allowance past its limit.
+    #[cfg(feature = "wgpu-30")]
     pub fn is_overdrawn(&self) -> bool {
         (self.shared).is_some_and(|shared| shared.load(Relaxed) > self.max)
     }
 
     /// Whether an idle set may be kept for later. No front end can free another's, so half of a
     /// shared allowance is left to sets that are in use.
+    #[cfg(feature = "wgpu-30")]
     pub fn may_keep_idle(&self) -> bool {
         (self.shared).is_none_or(|shared| shared.load(Relaxed) <= self.max / 2)
     }
