@@ -1,10 +1,13 @@
-//! What the `tenzr` command and the Python module need beyond the API. It can change in any release.
+//! What the `tenzr` command, the Python module and the simulated devices need beyond the API. It can
+//! change in any release.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use crate::device::Began;
 pub use crate::frontend::vulkan;
+#[cfg(feature = "wgpu-30-auto")]
+pub use crate::frontend::wgpu_30::auto::traced_adapter;
 use crate::marker::{Parent, RangeId};
 use crate::record::{Attributes, Carried, SpanContext, StatusCode, keys};
 use crate::spans::SpanKey;
@@ -27,6 +30,11 @@ pub fn halt_on_signal(halt_program: fn()) {
 pub fn watch_signal_again() {
     #[cfg(unix)]
     crate::sys::signal::catch_terminate_again();
+}
+
+/// Has spans take their nanoseconds since the Unix epoch from `now_ns`. Call it before the first span.
+pub fn simulate_clock(now_ns: fn() -> u64) {
+    let _ = clock::SIMULATED.set(now_ns);
 }
 
 /// Marks a range as failed.

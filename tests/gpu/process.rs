@@ -52,7 +52,7 @@ fn finished_work_is_delivered_at_process_exit(api: Backend) {
         let kernel = open(api, Features::all());
         let gpu =
             GpuTracer::new(&kernel.device, &kernel.queue, GpuTracerConfig::default()).unwrap();
-        let _never_submitted = gpu.encoder("held").finish();
+        drop(gpu.encoder("never submitted").finish());
         info_span!("request").in_scope(|| kernel.job(&gpu, "last"));
         kernel.wait();
         std::process::exit(0);

@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::io::Write;
 use std::os::fd::{AsRawFd, RawFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tenzr::{ErrorKind, LossReason, profiler};
 

@@ -61,7 +61,4 @@ impl Backend for Timer {
              a device of its own, hand it this one, or start the program with `tenzr run`",
         )
     }
-
-    /// A batch that is dropped counts its own scopes as lost.
-    fn abandon(_: &Collector, _: Submitted) {}
 }

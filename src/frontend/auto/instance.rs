@@ -19,7 +19,7 @@ const TIMESTAMPS: Features = Features::TIMESTAMP_QUERY
 
 /// What an instance and its adapters share.
 #[derive(Debug)]
-struct Origin {
+pub(super) struct Origin {
     instance: DispatchInstance,
     flags: wgpu::InstanceFlags,
     settings: Settings,
@@ -27,6 +27,15 @@ struct Origin {
 }
 
 impl Origin {
+    pub fn new(descriptor: wgpu::InstanceDescriptor, settings: Settings) -> Arc<Self> {
+        Arc::new(Self {
+            flags: descriptor.flags,
+            instance: Instance::new(descriptor).real,
+            settings,
+            made_device: AtomicBool::new(false),
+        })
+    }
+
     /// Opens a device whose clock can be read. `None` leaves the request to wgpu.
     fn open_with_clock(
         &self,
@@ -87,15 +96,11 @@ enum Role {
 
 impl Instance {
     pub fn traced(descriptor: wgpu::InstanceDescriptor, settings: Settings) -> Self {
-        let flags = descriptor.flags;
-        let Self { real, .. } = Self::new(descriptor);
-        let role = Role::Traced(Arc::new(Origin {
-            instance: real.clone(),
-            flags,
-            settings,
-            made_device: AtomicBool::new(false),
-        }));
-        Self { real, role }
+        let origin = Origin::new(descriptor, settings);
+        Self {
+            real: origin.instance.clone(),
+            role: Role::Traced(origin),
+        }
     }
 
     /// The function that wraps this instance's adapters.
@@ -208,9 +213,9 @@ type Acquired = (
 );
 
 #[derive(Debug)]
-struct Adapter {
-    real: DispatchAdapter,
-    origin: Arc<Origin>,
+pub(super) struct Adapter {
+    pub real: DispatchAdapter,
+    pub origin: Arc<Origin>,
 }
 
 fn real_adapter(adapter: &DispatchAdapter) -> &DispatchAdapter {

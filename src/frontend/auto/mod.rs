@@ -112,8 +112,13 @@ versioned! {
             Some(device.as_custom::<device::Device>()?.collector()?)
         }
 
-        #[cfg(test)]
-        mod tests;
+        /// Wraps a simulated adapter as `traced_instance` wraps a real one.
+        pub fn traced_adapter(real: wgpu::custom::DispatchAdapter, config: GpuTracerConfig) -> Result<wgpu::Adapter> {
+            let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+            descriptor.backends = wgpu::Backends::empty();
+            let origin = instance::Origin::new(descriptor, config.check()?);
+            Ok(wgpu::Adapter::from_custom(instance::Adapter { real, origin }))
+        }
     }
     31 => {}
 }

@@ -157,8 +157,4 @@ impl Backend for FinishedWork {
     fn advice_when_unused(&self) -> Option<&'static str> {
         Some("the engine gave its tenzr::engine::Tracer nothing to record")
     }
-
-    fn abandon(_: &Collector<Self>, work: Infallible) {
-        match work {}
-    }
 }

@@ -60,13 +60,8 @@ impl GpuTracer {
             self.collector().submit_late();
         }
         for (mut recording, tracer) in traced {
-            let (collector, is_late) = (tracer.collector(), recording.current.unresolved);
             recording.current.submission = waits::number(&index);
-            collector.hand_in_submitted(recording);
-            if is_late {
-                collector.request_late_results();
-            }
-            tracer.wake();
+            tracer.collector().hand_in_submitted(recording);
         }
         index
     }
@@ -106,10 +101,8 @@ impl Encoder {
     pub fn finish(self) -> wgpu::CommandBuffer {
         let (commands, traced) = self.close();
         if let Some((mut recording, tracer)) = traced {
-            tracer.collector().request_results_on_submit(&commands);
             recording.stamp_unsubmitted(now_ns(), false);
-            tracer.collector().hand_in_recording(recording);
-            tracer.wake();
+            tracer.collector().hand_in_on_submit(recording, &commands);
         }
         commands
     }

@@ -19,7 +19,7 @@ macro_rules! versioned {
 
 #[cfg(feature = "wgpu-30-auto")]
 #[path = "../auto/mod.rs"]
-mod auto;
+pub(crate) mod auto;
 mod collector;
 mod encoder;
 mod host;

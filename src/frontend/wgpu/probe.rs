@@ -75,7 +75,6 @@ fn probe(collector: &Arc<Collector>, watch: Duration, pause: fn()) -> bool {
     }
     let finished = !recording.is_on_the_device();
     collector.hand_in_submitted(recording);
-    collector.wake();
     finished
 }
 

@@ -306,9 +306,8 @@ impl Profiler {
             return Err(error);
         }
         if requested.is_some() {
-            self.tracer.stand_by();
+            collector.stand_by();
             collector.hand_in_recording(frame);
-            self.tracer.wake();
         }
         Ok(())
     }

@@ -133,14 +133,6 @@ impl GpuTracer {
         self.handle().is_some_and(samples)
     }
 
-    pub(super) fn wake(&self) {
-        self.collector().wake();
-    }
-
-    pub(super) fn stand_by(&self) {
-        self.collector().stand_by();
-    }
-
     /// The pipeline, if there is one and the device can time anything for it.
     #[inline]
     pub(super) fn handle(&self) -> Option<Handle> {

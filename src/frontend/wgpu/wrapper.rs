@@ -55,7 +55,7 @@ impl GpuProfilerWrapper {
     /// it after `end_frame`, in every frame or every few. It polls the device, and now and then
     /// submits a little work of its own.
     pub fn export_frame(&mut self) {
-        self.stand_by();
+        self.collector().stand_by();
         self.0.end_lent_frame();
         let collector = self.collector();
         if collector.outstanding() != 0 {

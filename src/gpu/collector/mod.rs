@@ -77,8 +77,8 @@ pub(crate) trait Backend: Send + Sync + Sized + 'static {
         Some("no scope was opened, and only work inside a scope is timed")
     }
 
-    /// Counts work as lost, because the front end's life is over.
-    fn abandon(collector: &Collector<Self>, work: Self::Pending);
+    /// Counts work as lost at the end of the front end's life, unless dropping it does that.
+    fn abandon(_: &Collector<Self>, _: Self::Pending) {}
 }
 
 /// What one round of collection did and left.

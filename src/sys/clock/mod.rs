@@ -20,6 +20,8 @@ pub(crate) use wall::{Step, step_count, steps, wall_correction_ns};
 const STEP_CHECK_PERIOD_NS: u64 = 900_000;
 
 static EPOCH: OnceLock<(Instant, u64)> = OnceLock::new();
+/// A simulation sets this before the first reading, to replace [`now_ns`].
+pub(crate) static SIMULATED: OnceLock<fn() -> u64> = OnceLock::new();
 
 thread_local! {
     static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor::NONE) };
@@ -45,6 +47,9 @@ pub(crate) fn now_ns() -> u64 {
 
 #[cold]
 fn read_and_anchor() -> u64 {
+    if let Some(simulated) = SIMULATED.get() {
+        return simulated();
+    }
     let (ns, anchor) = (at(Instant::now()), ANCHOR.get());
     if ns >= STEP_CHECK_NS.get() {
         STEP_CHECK_NS.set(ns + STEP_CHECK_PERIOD_NS);

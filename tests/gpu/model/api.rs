@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::clock;
 use super::machine::{self, Command, Machine, Mapping, Memory, Queries, Slot};
 use super::wgpu::{self, custom::*};
 
@@ -29,6 +30,28 @@ pub fn open(machine: &Arc<Machine>) -> (wgpu::Device, wgpu::Queue) {
 
 #[derive(Debug)]
 pub struct Gpu(pub Arc<Machine>);
+
+#[rustfmt::skip]
+impl AdapterInterface for Gpu {
+    fn request_device(&self, _: &wgpu::DeviceDescriptor<'_>) -> Pin<Box<dyn RequestDeviceFuture>> {
+        let gpu = || Self(self.0.clone());
+        Box::pin(std::future::ready(Ok((DispatchDevice::custom(gpu()), DispatchQueue::custom(gpu())))))
+    }
+
+    fn features(&self) -> wgpu::Features {
+        self.0.platform.features
+    }
+
+    absent! {
+        [fn is_surface_supported](&DispatchSurface) -> bool;
+        [fn limits]() -> wgpu::Limits;
+        [fn downlevel_capabilities]() -> wgpu::DownlevelCapabilities;
+        [fn get_info]() -> wgpu::AdapterInfo;
+        [fn get_texture_format_features](wgpu::TextureFormat) -> wgpu::TextureFormatFeatures;
+        [fn get_presentation_timestamp]() -> wgpu::PresentationTimestamp;
+        [fn cooperative_matrix_properties]() -> Vec<wgpu::wgt::CooperativeMatrixProperties>;
+    }
+}
 
 #[rustfmt::skip]
 impl DeviceInterface for Gpu {
@@ -57,7 +80,7 @@ impl DeviceInterface for Gpu {
         let memory = Memory {
             bytes: vec![0; descriptor.size as usize],
             mapping: if descriptor.mapped_at_creation { Mapping::Mapped } else { Mapping::Unmapped },
-            busy_until: Instant::now(),
+            busy_until: clock::now(),
         };
         DispatchBuffer::custom(Buffer(self.0.clone(), Arc::new(Mutex::new(memory))))
     }
@@ -82,7 +105,9 @@ impl DeviceInterface for Gpu {
         if let wgpu::wgt::PollType::Wait { submission_index, .. } = poll {
             let of_index = |index| self.0.state().submissions[index as usize - 1];
             let end = submission_index.map_or_else(|| self.0.busy_until(), of_index);
-            std::thread::sleep(end.saturating_duration_since(Instant::now()));
+            clock::sleep_until(end);
+        } else {
+            self.0.spin();
         }
         Ok(if self.0.poll() { wgpu::PollStatus::QueueEmpty } else { wgpu::PollStatus::Poll })
     }

@@ -1,13 +1,19 @@
 //! The simulated hardware. It works out a submission's times at the submit, and shows the results
-//! once the real clock has reached them. A dispatch of `n` workgroups takes `n` microseconds.
+//! once the clock has reached them. A dispatch of `n` workgroups takes `n` microseconds.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Platform;
+use super::{Platform, clock};
+
+/// A reading of the [`clock`].
+type Time = Duration;
 
 pub type Callback = Box<dyn FnOnce() + Send>;
+
+const FIRST_POLL_TIME: Duration = Duration::from_micros(1);
+const LONGEST_POLL_TIME: Duration = Duration::from_millis(20);
 
 /// The query sets of the process, now and at their peak.
 static LIVE_SETS: AtomicUsize = AtomicUsize::new(0);
@@ -18,7 +24,7 @@ struct Query {
     ticks: u64,
     earlier_ticks: u64,
     /// When the submission that wrote `ticks` is complete.
-    settled: Option<Instant>,
+    settled: Option<Time>,
 }
 
 #[derive(Debug)]
@@ -48,7 +54,7 @@ pub enum Mapping {
 pub struct Memory {
     pub bytes: Vec<u8>,
     pub mapping: Mapping,
-    pub busy_until: Instant,
+    pub busy_until: Time,
 }
 
 pub type Buffer = Arc<Mutex<Memory>>;
@@ -68,8 +74,8 @@ pub enum Command {
 #[derive(Clone, Debug)]
 pub struct Truth {
     pub label: String,
-    pub start: Instant,
-    pub end: Instant,
+    pub start: Time,
+    pub end: Time,
 }
 
 pub struct State {
@@ -77,14 +83,16 @@ pub struct State {
     /// What wgpu's validation would have refused.
     pub errors: Vec<&'static str>,
     /// When each submission is complete. The first has the index 1.
-    pub submissions: Vec<Instant>,
-    pub callbacks: Vec<(Instant, Callback)>,
+    pub submissions: Vec<Time>,
+    pub callbacks: Vec<(Time, Callback)>,
+    /// How long the next poll of a busy device takes. It doubles, so a loop of polls soon ends.
+    poll_time: Duration,
     random: fastrand::Rng,
 }
 
 pub struct Machine {
     pub platform: Platform,
-    made: Instant,
+    made: Time,
     state: Mutex<State>,
 }
 
@@ -98,12 +106,13 @@ impl Machine {
     pub fn new(platform: Platform) -> Arc<Self> {
         Arc::new(Self {
             platform,
-            made: Instant::now(),
+            made: clock::now(),
             state: Mutex::new(State {
                 passes: Vec::new(),
                 errors: Vec::new(),
                 submissions: Vec::new(),
                 callbacks: Vec::new(),
+                poll_time: FIRST_POLL_TIME,
                 random: fastrand::Rng::with_seed(9),
             }),
         })
@@ -113,7 +122,7 @@ impl Machine {
         self.state.lock().unwrap()
     }
 
-    pub fn busy_until(&self) -> Instant {
+    pub fn busy_until(&self) -> Time {
         self.state()
             .submissions
             .last()
@@ -121,9 +130,18 @@ impl Machine {
             .unwrap_or(self.made)
     }
 
+    /// Lets a poll's time pass.
+    pub fn spin(&self) {
+        let mut state = self.state();
+        let poll_time = state.poll_time;
+        state.poll_time = (2 * poll_time).min(LONGEST_POLL_TIME);
+        drop(state);
+        clock::sleep_until((clock::now() + poll_time).min(self.busy_until()));
+    }
+
     /// Runs the callbacks that are due, and says whether the queue is empty.
     pub fn poll(&self) -> bool {
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (self.state(), clock::now());
         let due: Vec<_> = state
             .callbacks
             .extract_if(.., |(at, _)| *at <= now)
@@ -135,7 +153,7 @@ impl Machine {
     }
 
     pub fn submit(&self, commands: Vec<Command>) -> u64 {
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (self.state(), clock::now());
         let launch = now + self.platform.launch;
         let first = (state.submissions.last()).map_or(launch, |&end| end.max(launch));
         let (stamps, end) = self.schedule(&commands, first, &mut state.passes);
@@ -176,6 +194,7 @@ impl Machine {
                 _ => {}
             }
         }
+        state.poll_time = FIRST_POLL_TIME;
         state.submissions.push(end);
         state.submissions.len() as u64
     }
@@ -184,9 +203,9 @@ impl Machine {
     fn schedule(
         &self,
         commands: &[Command],
-        first: Instant,
+        first: Time,
         passes: &mut Vec<Truth>,
-    ) -> (Vec<Option<Instant>>, Instant) {
+    ) -> (Vec<Option<Time>>, Time) {
         let mut stamps = vec![None; commands.len()];
         // Where the next pass starts, how far the current one has got, and the end of all so far.
         let (mut next, mut cursor, mut end) = (first, first, first);
@@ -215,7 +234,7 @@ impl Machine {
         (stamps, end + Duration::from_micros(5))
     }
 
-    fn ticks(&self, at: Instant) -> u64 {
+    fn ticks(&self, at: Time) -> u64 {
         let platform = &self.platform;
         let elapsed_ns = (at - self.made).as_nanos() as f64 * (1.0 + platform.drift_ppm / 1e6);
         let ticks = platform.first_ticks + (elapsed_ns / f64::from(platform.period_ns)) as u64;

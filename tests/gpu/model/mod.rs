@@ -2,10 +2,12 @@
 //! hardware is reported to do. They know the true time of every pass.
 
 mod api;
+mod bench;
+mod clock;
 mod machine;
 mod platform;
-mod stall;
-mod tests;
+mod scopes;
+mod traced;
 
 use platform::{METAL, Platform, VULKAN_CARD};
 use tenzr::wgpu_30::wgpu;

@@ -126,9 +126,6 @@ impl Backend for Readback {
              program with `tenzr run`",
         )
     }
-
-    /// A recording that is dropped counts its own scopes as lost.
-    fn abandon(_: &Collector, _: Box<Recording>) {}
 }
 
 impl QuerySetSource for Collector {
@@ -160,23 +157,35 @@ impl Collector {
 
     /// Hands in a recording that has just been submitted, so that the program's own next poll
     /// brings its results.
-    pub(super) fn hand_in_submitted(&self, mut recording: Box<Recording>) {
+    pub(super) fn hand_in_submitted(self: &Arc<Self>, mut recording: Box<Recording>) {
         // Not contained: a buffer that was good enough to submit raises no error here.
         recording.request_results();
+        let is_late = recording.current.unresolved;
         self.hand_in_recording(recording);
-    }
-
-    /// For work that the program submits itself, so that its next poll brings the results too.
-    pub(super) fn request_results_on_submit(self: &Arc<Self>, commands: &wgpu::CommandBuffer) {
-        if let Some(buffer) = self.link.unmappable() {
-            let collector = Arc::downgrade(self);
-            commands.map_buffer_on_submit(buffer, wgpu::MapMode::Write, .., move |_| {
-                collector.upgrade().inspect(|it| it.request_late_results());
-            });
+        if is_late {
+            self.request_late_results();
         }
     }
 
-    pub(super) fn hand_in_recording(&self, recording: Box<Recording>) {
+    /// For work that the program submits itself. The recording waits in the command buffer, and so is
+    /// dropped with one that is never submitted.
+    pub(super) fn hand_in_on_submit(
+        self: &Arc<Self>,
+        recording: Box<Recording>,
+        commands: &wgpu::CommandBuffer,
+    ) {
+        let Some(buffer) = self.link.unmappable() else {
+            return self.hand_in_recording(recording);
+        };
+        let collector = Arc::downgrade(self);
+        commands.map_buffer_on_submit(buffer, wgpu::MapMode::Write, .., move |_| {
+            if let Some(collector) = collector.upgrade() {
+                collector.hand_in_submitted(recording);
+            }
+        });
+    }
+
+    pub(super) fn hand_in_recording(self: &Arc<Self>, recording: Box<Recording>) {
         if self.is_inherited() {
             return std::mem::forget(recording);
         }
@@ -185,6 +194,7 @@ impl Collector {
         if unresolved {
             self.has_unresolved.store(true, Ordering::SeqCst);
         }
+        self.wake();
     }
 
     /// Returns the recording if it has to wait longer.

@@ -1,137 +1,14 @@
-//! The front ends on the simulated platforms. Each test has a process of its own, because Metal's
-//! query sets are counted for the whole of one.
+//! `GpuTracer` and `GpuProfilerWrapper` on the simulated platforms.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tenzr::wgpu_30::GpuTracer;
 use tenzr::wgpu_30::wgpu_profiler::GpuProfiler;
-use tenzr::wgpu_30::{GpuProfilerWrapper, GpuTracer, GpuTracerConfig, wgpu};
 use tracing::info_span;
 
-use super::machine::{MOST_SETS, Machine};
-use super::{METAL, Platform, VULKAN_CARD, api, stall};
-use crate::rig::{all, defaults, mark, outcomes};
-use crate::support::{Observer, Span, Spans, eventually, isolated};
-
-struct Bench {
-    layer: Observer,
-    machine: Arc<Machine>,
-    device: wgpu::Device,
-    queue: wgpu::Queue,
-    /// The mark `reference` lies between these.
-    reference: (Instant, Instant),
-}
-
-fn on(platform: Platform, test: impl FnOnce(&Bench)) {
-    isolated(|| attempt(platform, test));
-}
-
-/// For a test with an outcome that a stall can spoil, such as how many scopes find a query set. It must
-/// return true. A run that does not is discarded only if the machine was seen to stall in it.
-fn on_unless_stalled(platform: Platform, what: &str, test: impl Fn(&Bench) -> bool) {
-    const STALL: Duration = Duration::from_millis(4);
-    const MOST_DISCARDED: usize = 20;
-    isolated(|| {
-        for _ in 0..MOST_DISCARDED {
-            let (holds, stall) = attempt(platform, |bench| stall::during(|| test(bench)));
-            if holds {
-                return;
-            }
-            assert!(stall >= STALL, "not true, with no stall: {what}");
-            eprintln!("a run is discarded for a stall of {stall:?}");
-        }
-        panic!("the machine stalled in every run: {what}");
-    });
-}
-
-fn attempt<T>(platform: Platform, test: impl FnOnce(&Bench) -> T) -> T {
-    let (layer, machine) = (Observer::new(|builder| builder), Machine::new(platform));
-    let (device, queue) = api::open(&machine);
-    mark("warm-up");
-    let (before, (), after) = (Instant::now(), mark("reference"), Instant::now());
-    let bench = Bench {
-        layer,
-        machine,
-        device,
-        queue,
-        reference: (before, after),
-    };
-    let outcome = test(&bench);
-    assert_eq!(bench.machine.state().errors, [""; 0]);
-    let most_sets = MOST_SETS.load(SeqCst);
-    assert!(most_sets <= platform.max_query_sets, "{most_sets} sets");
-    outcome
-}
-
-impl Bench {
-    fn tracer(&self, config: GpuTracerConfig) -> GpuTracer {
-        GpuTracer::new(&self.device, &self.queue, config).unwrap()
-    }
-
-    fn wrapper(&self, config: GpuTracerConfig) -> GpuProfilerWrapper {
-        GpuProfilerWrapper::new(&self.device, &self.queue, config).unwrap()
-    }
-
-    fn encoder(&self) -> wgpu::CommandEncoder {
-        self.device.create_command_encoder(&Default::default())
-    }
-
-    fn wait(&self) {
-        (self.device.poll(wgpu::PollType::wait_indefinitely())).unwrap();
-    }
-
-    fn frame(&self, gpu: &mut GpuProfilerWrapper, label: &str, micros: u32) {
-        let mut encoder = self.encoder();
-        let mut scene = gpu.profiler_mut().scope("scene", &mut encoder);
-        (scene.scoped_compute_pass(label)).dispatch_workgroups(micros, 1, 1);
-        drop(scene);
-        self.present(gpu, encoder);
-    }
-
-    fn present(&self, gpu: &mut GpuProfilerWrapper, mut encoder: wgpu::CommandEncoder) {
-        gpu.profiler_mut().resolve_queries(&mut encoder);
-        self.queue.submit([encoder.finish()]);
-        gpu.profiler_mut().end_frame().unwrap();
-    }
-
-    /// Checks each span of a pass against the truth, and returns how many there are, with their
-    /// median error. Passes have labels of their own.
-    fn assert_true(&self, spans: &Spans) -> (usize, Duration) {
-        let reference_ns = spans.one("reference").start_time_unix_nano as i64;
-        let (before, after) = self.reference;
-        let reference_slack_ns = (after - before).as_nanos() as u64;
-        let mut errors = Vec::new();
-        for truth in self.machine.state().passes.clone() {
-            let Some(&span) = spans.named(&format!("gpu_kernel: {}", truth.label)).first() else {
-                continue;
-            };
-            let true_ns = (truth.end - truth.start).as_nanos() as u64;
-            assert!(
-                span.duration_ns().abs_diff(true_ns) <= true_ns / 500 + 1_000,
-                "{} lasts {} ns for {true_ns}",
-                span.name,
-                span.duration_ns()
-            );
-            let true_start_ns = reference_ns + (truth.start - before).as_nanos() as i64;
-            let error_ns = (span.start_time_unix_nano as i64).abs_diff(true_start_ns);
-            let error_ns = error_ns.saturating_sub(reference_slack_ns);
-            let root = spans.iter().find(|root| span.is_child_of(root)).unwrap();
-            let reports = |span: &&Span| span.has("gpu.clock_uncertainty_us");
-            let reporter = [span, root].into_iter().find(reports).unwrap();
-            let allowed_ns = 1_000 * reporter.get("gpu.clock_uncertainty_us").int() as u64;
-            assert!(
-                error_ns <= allowed_ns + true_ns / 500 + 5_000,
-                "{} is {error_ns} ns off, and allows {allowed_ns}",
-                span.name
-            );
-            errors.push(Duration::from_nanos(error_ns));
-        }
-        errors.sort();
-        let median = errors.get(errors.len() / 2).copied().unwrap_or_default();
-        (errors.len(), median)
-    }
-}
+use super::bench::{Bench, on};
+use super::{METAL, Platform, VULKAN_CARD, clock};
+use crate::rig::{all, defaults, outcomes};
 
 fn job(gpu: &GpuTracer, label: &str, micros: u32) -> tenzr::wgpu_30::Encoder {
     let mut encoder = gpu.encoder("job");
@@ -141,17 +18,14 @@ fn job(gpu: &GpuTracer, label: &str, micros: u32) -> tenzr::wgpu_30::Encoder {
 
 #[test]
 fn on_metal_every_request_gets_its_own_true_times() {
-    on_unless_stalled(METAL, "no request lacks a query set", |bench| {
+    on(METAL, |bench| {
         let gpu = bench.tracer(all());
         for request in 0..60 {
             let encoder = job(&gpu, &format!("pass {request}"), 300 + 17 * request);
             gpu.wait("job", gpu.submit([encoder])).unwrap();
         }
         let (passes, _) = bench.assert_true(&bench.layer.spans());
-        let [exported, omitted, invalid, lost] = outcomes(&gpu);
-        assert_eq!((exported + lost, omitted, invalid), (180, 0, 0));
-        assert!(passes == 60 || lost != 0);
-        lost == 0
+        assert_eq!((passes, outcomes(&gpu)), (60, [180, 0, 0, 0]));
     });
 }
 
@@ -175,18 +49,18 @@ fn on_metal_a_busy_service_loses_no_more_than_it_counts() {
 
 #[test]
 fn on_metal_an_engine_that_submits_for_itself_needs_no_submit_of_tenzrs() {
-    on_unless_stalled(METAL, "most passes arrive", |bench| {
+    on(METAL, |bench| {
         let gpu = bench.tracer(all());
         for request in 0..100 {
             let encoder = job(&gpu, &format!("pass {request}"), 500 + request);
             bench.queue.submit([encoder.finish()]);
             bench.wait();
-            std::thread::sleep(Duration::from_millis(2));
+            clock::sleep(Duration::from_millis(2));
         }
         assert_eq!(bench.machine.state().submissions.len(), 100);
         let unaided = gpu.stats().exported;
         let (passes, _) = bench.assert_true(&bench.layer.spans());
-        unaided > 100 && passes >= 90
+        assert!(unaided > 100 && passes >= 90, "{unaided} and {passes}");
     });
 }
 
@@ -197,7 +71,7 @@ fn on_metal_every_frame_gets_its_own_true_times() {
         for frame in 0..40 {
             bench.frame(&mut gpu, &format!("pass {frame}"), 1_000 + 31 * frame);
             gpu.export_frame();
-            std::thread::sleep(Duration::from_millis(4));
+            clock::sleep(Duration::from_millis(4));
         }
         gpu.flush().unwrap();
         assert_eq!(gpu.stats().measured, 80);
@@ -263,17 +137,11 @@ fn probes_that_keep_failing_are_reported_once() {
     };
     on(broken, |bench| {
         let gpu = bench.tracer(all());
-        let reports = || {
-            let messages = bench.layer.messages();
-            messages
-                .iter()
-                .filter(|text| text.contains("calibration probes"))
-                .count()
-        };
-        eventually("the probes are reported", || {
+        for _ in 0..10 {
             gpu.flush().unwrap();
-            reports() == 1
-        });
+            clock::sleep(Duration::from_secs(5));
+        }
+        bench.layer.assert_says("calibration probes");
     });
 }
 
@@ -370,17 +238,19 @@ fn on_a_card_a_counter_that_wraps_costs_only_the_work_that_straddles_it() {
 
 #[test]
 fn on_a_card_a_loop_that_never_waits_has_its_frames_just_after_their_submits() {
-    on_unless_stalled(VULKAN_CARD, "the error is under 1 ms", |bench| {
+    on(VULKAN_CARD, |bench| {
         let mut gpu = bench.wrapper(all());
         for frame in 0..30 {
             bench.frame(&mut gpu, &format!("pass {frame}"), 3_000 + frame);
             gpu.export_frame();
-            std::thread::sleep(Duration::from_millis(16));
+            clock::sleep(Duration::from_millis(16));
         }
         // The middle of the bounds would be over 6 ms late.
         let (passes, median_error) = bench.assert_true(&bench.layer.spans());
-        eprintln!("median error {median_error:?}");
         assert_eq!(passes, 30);
-        median_error < Duration::from_millis(1)
+        assert!(
+            median_error < Duration::from_micros(100),
+            "{median_error:?}"
+        );
     });
 }
