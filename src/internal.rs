@@ -37,6 +37,11 @@ pub fn simulate_clock(now_ns: fn() -> u64) {
     let _ = clock::SIMULATED.set(now_ns);
 }
 
+/// The trace file of a child process that has inherited `path`.
+pub fn trace_file_of_child(path: &str) -> std::path::PathBuf {
+    crate::format::FileSink::path_for_child(path.as_ref())
+}
+
 /// Marks a range as failed.
 pub fn record_exception(range: RangeId, type_name: &str, message: &str) {
     let description = match message {

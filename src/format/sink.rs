@@ -8,7 +8,7 @@ use crate::pipeline::{Blocking, Sink};
 use crate::record::{Batch, Note};
 use crate::sys::diagnostics::Diagnostics;
 use crate::sys::env::Var;
-use crate::sys::file::left_as_it_was;
+use crate::sys::file::{left_as_it_was, regular_file};
 use crate::sys::run::Run;
 use crate::{Error, ErrorKind, Result};
 
@@ -32,6 +32,15 @@ pub(crate) struct FileSink {
 }
 
 impl FileSink {
+    /// The path for a child process, whose parent may be gone or may not have taken `path` yet.
+    pub fn path_for_child(path: &Path) -> PathBuf {
+        let name = path.file_name().unwrap_or_default().display();
+        if path.to_string_lossy().contains("{pid}") || matches!(regular_file(path), Ok(None)) {
+            return path.to_owned();
+        }
+        path.with_file_name(format!("{{pid}}.{name}"))
+    }
+
     /// `{pid}` in the path stands for the process id. If the name is taken, `PID.name` is written.
     pub fn create(path: &str, diagnostics: Diagnostics) -> Result<Self> {
         if path.contains(char::REPLACEMENT_CHARACTER) {

@@ -27,6 +27,9 @@ pub trait BuilderExt: sealed::Sealed {
     /// It is called with one batch at a time, on a thread where it may block and where tokio is at
     /// hand. Retrying is up to it: the spans of a batch that fails are counted as rejected.
     ///
+    /// A process in which tokio has done I/O shares tokio's signals with the children that it forks,
+    /// and an exporter is of no use to them. So a server that forks should build the layer afterwards.
+    ///
     /// tenzr makes no spans on that thread, but cannot tell the threads that the exporter starts
     /// or borrows from the program's own. If its client runs on one
     /// of those, filter that client's spans out of the layer, or each export makes more to export.

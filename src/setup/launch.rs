@@ -106,6 +106,7 @@ impl Restart for Recipe {
             );
         }
         let trace_file = self.trace_file.as_ref().and_then(|path| {
+            let path = FileSink::path_for_child(path);
             let created = FileSink::create(&path.to_string_lossy(), diagnostics.clone());
             created
                 .inspect_err(|error| diagnostics.say(&error.to_string()))

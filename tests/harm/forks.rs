@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tracing::info_span;
 
 use crate::program::{PROTOCOLS, install, install_with, program, spans, variable};
-use crate::support::{Collector, attributes};
+use crate::support::{Collector, attributes, eventually};
 
 /// Runs `child` in a forked process, which then exits, and waits for that.
 fn in_child(child: impl FnOnce()) {
@@ -207,6 +207,25 @@ fn a_daemon_that_changes_its_folder_and_environment_writes_a_file_beside_its_par
     }));
     files.sort_unstable();
     assert_eq!(files, [(1, true), (10, false)]);
+}
+
+#[test]
+fn a_daemon_that_starts_after_its_parent_has_gone_leaves_the_parents_file() {
+    let program = program(|| {
+        install();
+        spans(3);
+        let parent = format!("/proc/{}", std::process::id());
+        // SAFETY: the daemon's use of tenzr is what is being tested.
+        assert_eq!(unsafe { libc::daemon(1, 1) }, 0);
+        eventually("the parent has gone", || !std::fs::exists(&parent).unwrap());
+        spans(10);
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.json");
+    program.with("TENZR_TRACE_FILE", path.display()).succeeds();
+    let summary = tenzr::format::Trace::open(&path).unwrap().summary();
+    assert_eq!(summary.host_spans[0].count, 3);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 }
 
 #[test]

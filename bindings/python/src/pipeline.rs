@@ -1,7 +1,6 @@
 //! The process's one pipeline: started on first use, again after a fork, and shut down at exit.
 
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -84,15 +83,6 @@ fn hold_gil() {
     Python::try_attach(|_| std::thread::sleep(std::time::Duration::from_secs(30)));
 }
 
-/// The name that the layer gives a process whose file is taken. A child asks for it outright, because
-/// its parent starts a pipeline only at its first range, and may not have taken the plain name yet.
-fn file_of_child(path: &str) -> Option<PathBuf> {
-    let name = Path::new(path).file_name()?.to_str()?;
-    let is_stream = std::fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
-    (!path.contains("{pid}") && !is_stream)
-        .then(|| Path::new(path).with_file_name(format!("{{pid}}.{name}")))
-}
-
 /// The environment's settings, less the default endpoint: a profiler sends nothing unless asked to.
 fn configured(is_child: bool) -> Builder {
     // Propagators play no part here, and the OpenTelemetry SDK beside us knows more of them. The
@@ -106,9 +96,8 @@ fn configured(is_child: bool) -> Builder {
     if !has_endpoint("METRICS") {
         builder = builder.metrics(false);
     }
-    let inherited = variable("TENZR_TRACE_FILE").filter(|_| is_child);
-    match inherited.as_deref().and_then(file_of_child) {
-        Some(path) => builder.trace_file(path),
+    match variable("TENZR_TRACE_FILE").filter(|_| is_child) {
+        Some(path) => builder.trace_file(__internal::trace_file_of_child(&path)),
         None => builder,
     }
 }

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -238,6 +239,11 @@ def test_a_collector_that_hangs_does_not_keep_a_terminated_worker_running(collec
 def test_a_forked_child_that_leaves_by_os_exit_delivers(collector):
     assert int(collector.run("bare_fork").stdout) == 3
     assert collector.paths() == TASK
+
+
+def test_the_wrapped_functions_can_still_be_sent_to_a_worker():
+    for function in (os._exit, signal.signal):
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 def test_a_forked_child_that_raises_sigterm_delivers_and_goes_no_further(collector):

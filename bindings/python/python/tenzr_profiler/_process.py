@@ -43,6 +43,8 @@ def _watch_exit() -> None:
         _native._before_exit(status)
         exit_now(status)
 
+    # pickle finds a function by this name, and the original is in `posix`.
+    watched.__module__ = "os"
     os._exit = watched
 
 
