@@ -247,12 +247,10 @@ impl Engine {
     /// Divides the time of each [group](super::groups) among its members. Call it between
     /// [`place`](Self::place) and [`export`](Self::export). It may add scopes.
     #[cfg(vulkan_receiver)]
-    pub fn apportion(&self, scopes: &mut Vec<Scope>, groups: &[Vec<super::Member>]) {
+    pub fn apportion(&self, scopes: &mut Vec<Scope>) {
         let mut state = lock(&self.state);
         let threshold_ns = state.selector.settings.threshold_us.saturating_mul(1_000);
-        state
-            .groups
-            .apportion(scopes, groups, threshold_ns, now_ns());
+        state.groups.apportion(scopes, threshold_ns, now_ns());
     }
 
     /// Counts placed scopes that are in no sampled trace towards `gpu.busy.time`.
@@ -283,21 +281,20 @@ impl Engine {
     #[cfg_attr(not(gpu_readback), expect(dead_code))]
     pub fn export_host(
         &self,
-        handle: &Handle,
-        parent: SpanContext,
-        label: String,
+        (handle, parent): (Handle, SpanContext),
+        label: impl Into<String>,
         work: super::Work,
         time_ns: std::ops::Range<u64>,
     ) {
         let scope = Scope {
-            label,
+            label: label.into(),
             context: Some(parent),
             timing: Timing::host(time_ns.start, time_ns.end),
             thread_id: crate::sys::thread::id(),
             work,
             ..Scope::default()
         };
-        self.export(handle, &[scope], loss::NO_RESULTS);
+        self.export(&handle, &[scope], loss::NO_RESULTS);
     }
 
     /// Counts placed scopes, and hands them to the worker. `why_lost` is for those that

@@ -15,15 +15,6 @@ use crate::record::SpanContext;
 /// A name for several kernels lists at most this many. Spans cut it further.
 const MAX_NAMES: usize = 32;
 
-/// One of the scopes of a group.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Member {
-    /// Its index among the scopes.
-    pub scope: usize,
-    /// How long it usually takes. With zero, it gets the time that the others leave over.
-    pub expected_ns: u64,
-}
-
 /// What is remembered of one device's groups.
 #[derive(Debug, Default)]
 pub(super) struct Groups {
@@ -33,29 +24,24 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// The first member of each group must have been placed, with the timing of the whole group.
-    pub fn apportion(
-        &mut self,
-        scopes: &mut Vec<Scope>,
-        groups: &[Vec<Member>],
-        threshold_ns: u64,
-        now_ns: u64,
-    ) {
+    /// Replaces each [`Timing::Shared`]. A group's first member must have been placed, with the timing
+    /// of the whole group.
+    pub fn apportion(&mut self, scopes: &mut Vec<Scope>, threshold_ns: u64, now_ns: u64) {
         self.submissions += 1;
-        for members in groups {
-            let Some(first) = members.first() else {
-                continue;
-            };
-            let timing = scopes[first.scope].timing;
+        let is_work = |&index: &usize| scopes[index].timing != Timing::Untimed;
+        let work = Vec::from_iter((0..scopes.len()).filter(is_work));
+        let groups = work.chunk_by(|_, &next| scopes[next].timing == Timing::Shared);
+        for members in Vec::from_iter(groups.filter(|members| members.len() > 1)) {
+            let timing = scopes[members[0]].timing;
             let Timing::Placed(whole) = timing else {
-                for member in members {
-                    scopes[member.scope].timing = timing;
+                for &member in members {
+                    scopes[member].timing = timing;
                 }
                 continue;
             };
-            let edges = scopes[first.scope].work.estimated;
+            let edges = scopes[members[0]].work.estimated;
             divide(scopes, members, whole, edges);
-            if !edges.any() && members.iter().all(|member| member.expected_ns != 0) {
+            if !edges.any() && expected_ns(scopes, members).all(|ns| ns != 0) {
                 self.judge(scopes, members, whole, threshold_ns, now_ns);
             }
         }
@@ -65,15 +51,15 @@ impl Groups {
     fn judge(
         &mut self,
         scopes: &mut Vec<Scope>,
-        members: &[Member],
+        members: &[usize],
         whole: Interval,
         threshold_ns: u64,
         now_ns: u64,
     ) {
-        let Some(context) = context_of(scopes, members[0].scope) else {
+        let Some(context) = context_of(scopes, members[0]) else {
             return;
         };
-        let expected_ns = members.iter().map(|member| member.expected_ns).sum();
+        let expected_ns = expected_ns(scopes, members).sum();
         let excess_ns = whole.duration_ns().saturating_sub(expected_ns);
         let run = Run {
             workgroups: 0,
@@ -85,14 +71,13 @@ impl Groups {
         let least_ns = threshold_ns / 10;
         let is_unusual = self.excesses.record(excess_ns.max(least_ns), run).is_some();
         if has_run_long(whole.duration_ns(), expected_ns, threshold_ns) {
-            let indices = Vec::from_iter(members.iter().map(|member| member.scope));
-            let mut scope = scope_for_all(scopes, &indices);
+            let mut scope = scope_for_all(scopes, members);
             scope.timing = Timing::Placed(whole);
             scope.work.long_group = Some(LongGroup::Whole {
                 members: members.len() as u64,
                 excess_ns: if is_unusual { excess_ns } else { 0 },
             });
-            for index in indices {
+            for &index in members {
                 scopes[index].work.long_group = Some(LongGroup::Member);
             }
             scopes.push(scope);
@@ -100,27 +85,33 @@ impl Groups {
     }
 }
 
+fn expected_ns(scopes: &[Scope], members: &[usize]) -> impl Iterator<Item = u64> {
+    members
+        .iter()
+        .map(|&member| scopes[member].work.expected_ns.into())
+}
+
 /// Gives the members intervals that follow one another and fill the whole. `edges` are the whole's.
-fn divide(scopes: &mut [Scope], members: &[Member], whole: Interval, edges: Edges) {
+fn divide(scopes: &mut [Scope], members: &[usize], whole: Interval, edges: Edges) {
     let duration_ns = whole.duration_ns();
-    let known_ns: u64 = members.iter().map(|member| member.expected_ns).sum();
-    let unknown = members.iter().filter(|it| it.expected_ns == 0).count() as u64;
+    let known_ns: u64 = expected_ns(scopes, members).sum();
+    let unknown = expected_ns(scopes, members).filter(|&ns| ns == 0).count() as u64;
     let left_over_ns = (duration_ns.saturating_sub(known_ns) / unknown.max(1)).max(1);
     let scale = duration_ns as f64 / (known_ns + unknown * left_over_ns) as f64;
     let mut weight_so_far = 0;
     let mut offset_ns = 0;
-    for (position, member) in members.iter().enumerate() {
+    for (position, &member) in members.iter().enumerate() {
         let is_last = position == members.len() - 1;
-        weight_so_far += match member.expected_ns {
+        weight_so_far += match scopes[member].work.expected_ns {
             0 => left_over_ns,
-            expected_ns => expected_ns,
+            expected_ns => expected_ns.into(),
         };
         let end_ns = if is_last {
             duration_ns
         } else {
             ((weight_so_far as f64 * scale) as u64).min(duration_ns)
         };
-        let scope = &mut scopes[member.scope];
+        let scope = &mut scopes[member];
         scope.timing = Timing::Placed(Interval {
             start_ns: whole.start_ns + offset_ns,
             end_ns: whole.start_ns + end_ns,

@@ -89,6 +89,9 @@ pub(crate) struct Work {
     /// The ends of its time that no timestamp gives truly. Such a time is marked `gpu.estimated`, and
     /// stays out of histograms and of its label's history.
     pub estimated: Edges,
+    /// For a member of a group, how long it usually takes. With zero, it gets what the others leave over.
+    #[cfg_attr(not(vulkan_receiver), expect(dead_code))]
+    pub expected_ns: u32,
     pub long_group: Option<LongGroup>,
     /// Further attributes. They cannot replace the built-in ones.
     pub attributes: Option<Box<Attributes>>,
@@ -188,6 +191,9 @@ pub(crate) enum Timing {
         end: u64,
         window: Window,
     },
+    /// It lies between the same two timestamps as the work before it, with which it forms a group.
+    #[cfg(vulkan_receiver)]
+    Shared,
     /// On the host's clock.
     Placed(Interval),
     /// The device cannot time such a scope. It takes the extent of its children, if it has any.

@@ -42,10 +42,9 @@ impl Collector {
         if let Some(wait) = watched.wait(copies_first)
             && wait.end - wait.start > usual_sleep_ns
             && (is_contended || self.in_driver.begun() != begun)
-            && let Some((handle, parent)) = self.engine.origin()
+            && let Some(origin) = self.engine.origin()
         {
-            self.engine
-                .export_host(&handle, parent, name.into(), Work::sync(), wait);
+            self.engine.export_host(origin, name, Work::sync(), wait);
         }
         output
     }

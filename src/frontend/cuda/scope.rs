@@ -8,7 +8,7 @@ use super::collector::{Collector, Tree};
 use super::timeline::Entry;
 use crate::Value;
 use crate::gpu::nesting::Nesting;
-use crate::gpu::{Direction, Dispatches, Timing, Work};
+use crate::gpu::{self, Direction, Dispatches, Timing, Work};
 use crate::record::keys::gpu as keys;
 use crate::record::{SpanContext, SpanId};
 use crate::sys::clock::now_ns;
@@ -131,7 +131,8 @@ impl<'a> Scope<'a> {
     /// The work never reached the stream, so there is nothing to time.
     pub(super) fn cancel(mut self) {
         if let Some(entry) = self.entry() {
-            (entry.start, entry.scope.timing) = (None, Timing::Untimed);
+            entry.start = None;
+            entry.scope.timing = Timing::Untimed;
         }
     }
 
@@ -160,21 +161,28 @@ fn open(
     enclosing: Option<usize>,
     context: Option<SpanContext>,
 ) -> usize {
-    let mut entry = Entry::default();
-    let scope = &mut entry.scope;
-    (scope.label, scope.enclosing, scope.context) = (label.to_owned(), enclosing, context);
-    (scope.thread_id, scope.stream) = (thread::id(), tree.stream.id());
-    // It stays lost until both of its events have been read.
-    (scope.timing, scope.submitted_ns) = (Timing::Lost, Some(now_ns()));
-    let moved = tree
-        .entries
-        .first()
-        .is_some_and(|root| left_its_stream(tree.stream, root));
-    match (!moved).then(|| collector.mark(tree.stream)) {
-        Some(Ok(Some(event))) => entry.start = Some(event),
-        Some(Ok(None)) => scope.timing = Timing::Untimed,
-        Some(Err(error)) => collector.report(&error),
-        None => {}
+    let scope = gpu::Scope {
+        label: label.to_owned(),
+        enclosing,
+        context,
+        // It stays lost until both of its events have been read.
+        timing: Timing::Lost,
+        submitted_ns: Some(now_ns()),
+        thread_id: thread::id(),
+        stream: tree.stream.id(),
+        work: Work::default(),
+    };
+    let mut entry = Entry {
+        scope,
+        ..Entry::default()
+    };
+    let root = tree.entries.first();
+    if !root.is_some_and(|root| left_its_stream(tree.stream, root)) {
+        match collector.mark(tree.stream) {
+            Ok(Some(event)) => entry.start = Some(event),
+            Ok(None) => entry.scope.timing = Timing::Untimed,
+            Err(error) => collector.report(&error),
+        }
     }
     tree.entries.push(entry);
     tree.entries.len() - 1

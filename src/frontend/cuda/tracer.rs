@@ -180,9 +180,8 @@ impl CudaTracer {
             self.collector().note_wait(stream, start_ns);
         }
         let end_ns = now_ns();
-        if let Some((handle, context)) = origin {
-            let (label, time_ns) = (label.as_ref().into(), start_ns..end_ns);
-            engine.export_host(&handle, context, label, Work::sync(), time_ns);
+        if let Some(origin) = origin {
+            engine.export_host(origin, label.as_ref(), Work::sync(), start_ns..end_ns);
             self.0.collector.wake();
         }
         result

@@ -1,6 +1,5 @@
 //! Uploads, readbacks and waits, which only the host can time.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::Duration;
@@ -8,8 +7,6 @@ use std::time::Duration;
 use super::{GpuTracer, Label, waits};
 use crate::frontend::blocked;
 use crate::gpu::{Direction, Work, loss};
-use crate::pipeline::Handle;
-use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
 use crate::{Error, ErrorKind, Result};
 
@@ -27,7 +24,8 @@ impl GpuTracer {
         data: &[u8],
     ) {
         let write = || self.queue().write_buffer(buffer, offset, data);
-        let Some(origin) = self.collector().engine.origin() else {
+        let engine = &self.collector().engine;
+        let Some(origin) = engine.origin() else {
             return write();
         };
         let ((), watched) = blocked::watch(data.len(), write);
@@ -40,10 +38,10 @@ impl GpuTracer {
             } else {
                 copy.start = wait.end;
             }
-            self.export_host(origin.clone(), label.as_ref(), Work::sync(), wait);
+            engine.export_host(origin.clone(), label.as_ref(), Work::sync(), wait);
         }
         let work = Work::transfer(Direction::CpuToGpu, data.len() as u64);
-        self.export_host(origin, label, work, copy);
+        engine.export_host(origin, label, work, copy);
     }
 
     /// Blocks until a submission is done, as a `gpu_sync:` span.
@@ -84,10 +82,11 @@ impl GpuTracer {
         let (sender, mapping) = mpsc::channel();
         let answer = move |result| drop(sender.send(result));
         let ((), watched) = blocked::watch(0, || buffer.map_async(wgpu::MapMode::Read, .., answer));
+        let engine = &self.collector().engine;
         if let Some(wait) = watched.wait(false)
-            && let Some(origin) = self.collector().engine.origin()
+            && let Some(origin) = engine.origin()
         {
-            self.export_host(origin, name, Work::sync(), wait);
+            engine.export_host(origin, name, Work::sync(), wait);
         }
         let called_ns = now_ns();
         if self.collector().link.poll() {
@@ -159,23 +158,13 @@ impl GpuTracer {
     }
 
     fn on_host<T>(&self, label: impl Label, work: Work, call: impl FnOnce() -> T) -> T {
-        let Some(origin) = self.collector().engine.origin() else {
+        let engine = &self.collector().engine;
+        let Some(origin) = engine.origin() else {
             return call();
         };
         let start_ns = now_ns();
         let output = call();
-        self.export_host(origin, label, work, start_ns..now_ns());
+        engine.export_host(origin, label, work, start_ns..now_ns());
         output
-    }
-
-    fn export_host(
-        &self,
-        (handle, context): (Handle, SpanContext),
-        label: impl Label,
-        work: Work,
-        time_ns: Range<u64>,
-    ) {
-        let engine = &self.collector().engine;
-        engine.export_host(&handle, context, label.into(), work, time_ns);
     }
 }

@@ -111,7 +111,8 @@ impl Bursts {
         self.closed.retain_mut(|burst| {
             let is_done = is_last || burst.unfinished_batches == 0;
             if let Some(mut root) = burst.root.take_if(|_| is_done) {
-                (root.head.start_ns, root.head.end_ns) = (burst.start_ns, burst.end_ns);
+                root.head.start_ns = burst.start_ns;
+                root.head.end_ns = burst.end_ns;
                 emit(root);
             }
             !is_done

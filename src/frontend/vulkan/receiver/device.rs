@@ -192,7 +192,6 @@ impl<'a> Device<'a> {
         };
         let Timed {
             mut scopes,
-            groups,
             mut only_busy,
         } = pending
             .intervals
@@ -211,7 +210,7 @@ impl<'a> Device<'a> {
         if scopes.is_empty() {
             return;
         }
-        engine.apportion(&mut scopes, &groups);
+        engine.apportion(&mut scopes);
         engine.export(handle, &scopes, loss::NO_RESULTS);
         if let Some(burst) = pending.burst {
             let ends = scopes.iter().filter_map(|scope| scope.timing.interval());

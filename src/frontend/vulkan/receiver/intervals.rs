@@ -12,7 +12,7 @@ use super::overlap::merge_overlapping;
 use crate::frontend::labels::Role;
 use crate::frontend::naming::{Claims, LabelStack, Name, Origin};
 use crate::frontend::tree::{self, ScopeTree};
-use crate::gpu::{self, Direction, Dispatches, Edges, Member, Scope, Timing, Window};
+use crate::gpu::{self, Direction, Dispatches, Edges, Scope, Timing, Window};
 use crate::record::SpanContext;
 
 /// Why some work has no time.
@@ -63,7 +63,6 @@ pub(super) struct Intervals {
 /// A batch's scopes with their ticks.
 pub(super) struct Timed {
     pub scopes: Vec<Scope>,
-    pub groups: Vec<Vec<Member>>,
     /// One for each stretch in which the device ran work that is in no trace.
     pub only_busy: Vec<Scope>,
 }
@@ -268,8 +267,6 @@ impl Intervals {
                 _ => Timing::Lost,
             });
         let mut only_busy = Vec::new();
-        // For each step that is left, in order: how long it usually takes, and whether it begins a group.
-        let mut steps = Vec::with_capacity(self.pieces.len());
         let mut overlapping = Vec::new();
         let is_work = |&index: &usize| scopes[index].timing != Timing::Untimed;
         let scope_of_piece = Vec::from_iter((0..scopes.len()).filter(is_work));
@@ -287,8 +284,6 @@ impl Intervals {
                 });
                 continue;
             };
-            scopes[first].timing = timing;
-            scopes[first].work.estimated = interval.estimated;
             // With several steps of unknown length, there is nothing to divide the time by.
             let is_unknown = |piece: &&Piece| piece.ends_step && piece.expected_ns == 0;
             let is_divisible = pieces.iter().filter(is_unknown).count() <= 1;
@@ -297,31 +292,16 @@ impl Intervals {
                 if step.len() > 1 {
                     overlapping.push(&indices[start..start + step.len()]);
                 }
-                steps.push((step[step.len() - 1].expected_ns, start == 0));
+                let scope = &mut scopes[indices[start]];
+                scope.timing = Timing::Shared;
+                scope.work.expected_ns = step[step.len() - 1].expected_ns;
                 start += step.len();
             }
+            scopes[first].timing = timing;
+            scopes[first].work.estimated = interval.estimated;
         }
         merge_overlapping(&mut scopes, &overlapping);
-
-        let mut groups: Vec<Vec<Member>> = Vec::new();
-        let mut step_scopes = (0..scopes.len()).filter(|&it| scopes[it].timing != Timing::Untimed);
-        for group in steps.chunk_by(|_, &(_, begins_group)| !begins_group) {
-            let members = group.iter().zip(&mut step_scopes);
-            let members = members.map(|(&(expected_ns, _), scope)| Member {
-                scope,
-                expected_ns: expected_ns.into(),
-            });
-            if group.len() > 1 {
-                groups.push(members.collect());
-            } else {
-                members.for_each(drop);
-            }
-        }
-        Timed {
-            scopes,
-            groups,
-            only_busy,
-        }
+        Timed { scopes, only_busy }
     }
 }
 

@@ -29,6 +29,7 @@ pub(super) fn merge_overlapping(scopes: &mut Vec<Scope>, sets: &[&[usize]]) {
         let first = indices[0];
         merged.timing = scopes[first].timing;
         merged.work.estimated = scopes[first].work.estimated;
+        merged.work.expected_ns = scopes[first].work.expected_ns;
         scopes[first] = merged;
         is_kept[first] = true;
     }

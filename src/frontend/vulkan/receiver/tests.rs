@@ -191,12 +191,12 @@ proptest! {
         ),
     ) {
         let listed = timed(&mut LabelStack::default(), &(words.join(" ") + " last"));
-        let Timed { scopes, groups, .. } = listed;
+        let scopes = listed.scopes;
         let work = words.iter().filter(|word| word.starts_with(char::is_alphabetic)).count();
         let counts = scopes.iter().map(|scope| scope.work.dispatches.count as usize);
         prop_assert_eq!(counts.sum::<usize>(), work + 1);
-        for member in groups.iter().flatten() {
-            prop_assert_ne!(scopes[member.scope].work.dispatches.count, 0);
+        for member in scopes.iter().filter(|scope| scope.timing == crate::gpu::Timing::Shared) {
+            prop_assert_ne!(member.work.dispatches.count, 0);
         }
         for (index, scope) in scopes.iter().enumerate() {
             prop_assert!(scope.enclosing.map_or(scope.context.is_some(), |outer| outer < index));

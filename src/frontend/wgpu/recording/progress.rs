@@ -24,7 +24,8 @@ impl Recording {
             self.profiler.resolve_queries(encoder);
         }
         let watch = &mut self.log().watches[index];
-        (watch.closes, watch.resolves) = (true, resolves);
+        watch.closes = true;
+        watch.resolves = resolves;
     }
 
     /// Makes what has been submitted so far the last of its work, to be resolved later.
@@ -56,7 +57,8 @@ impl Recording {
     /// Notes that the closing encoder is finished, and whether tenzr is about to submit it.
     pub fn stamp_unsubmitted(&mut self, now_ns: u64, submitting: bool) {
         if let Some(watch) = self.log().watches.iter_mut().rfind(|watch| watch.closes) {
-            (watch.unsubmitted_ns, watch.submitted_here) = (now_ns, submitting);
+            watch.unsubmitted_ns = now_ns;
+            watch.submitted_here = submitting;
         }
     }
 
