@@ -11,6 +11,7 @@
 //! the worst case for a ratio. It is encoded, submitted, waited for and collected. The subjects
 //! take turns, and each ratio is the median over the rounds of the ratio within a round. The rows
 //! of `tenzr run` count the application's thread alone, over that of the same program run directly.
+//! The rows of "the process" count every thread, the driver's and the command's too.
 
 mod cpu;
 mod process;
@@ -23,7 +24,7 @@ use std::time::{Duration, Instant};
 
 use cpu::Cost;
 use process::{IDLE, Process, SUBJECT_VARIABLE};
-use subjects::{Mode, Row, Subject, Timer};
+use subjects::{Mode, Row, Subject, Timer, Work};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -50,6 +51,17 @@ fn main() -> Result<()> {
         return Err(format!("no row's name holds any of {words:?}").into());
     }
 
+    if rows.iter().any(|row| row.subject.has_short_kernels()) {
+        let steps = steps_of_a_short_kernel()?;
+        for row in rows
+            .iter_mut()
+            .filter(|row| row.subject.has_short_kernels())
+        {
+            row.subject.kernel_steps = steps;
+            row.base.kernel_steps = steps;
+        }
+    }
+
     let mut results = Results::new(&rows);
     let mut rng = fastrand::Rng::with_seed(1);
     let (started, mut rounds) = (Instant::now(), 0);
@@ -73,6 +85,32 @@ fn main() -> Result<()> {
     } else {
         Err(format!("these figures do not count: {:?}", results.failures).into())
     }
+}
+
+/// Finds the steps with which a dispatch takes the driver's threads 5 µs.
+fn steps_of_a_short_kernel() -> Result<u32> {
+    let driver_ns = |kernel_steps| -> Result<f64> {
+        let mut subject = Subject::new(Timer::Nothing, Mode::NoLayer, Work::ShortKernels);
+        subject.kernel_steps = kernel_steps;
+        let mut process = Process::start(subject)?;
+        let turns = (0..9).map(|_| {
+            process
+                .take_turn()
+                .map(|cost| (cost.process_ns - cost.application_ns) as f64)
+        });
+        let turn_ns = median(turns.collect::<Result<_>>()?);
+        process.finish()?;
+        Ok(turn_ns / (subject.frames_per_turn() * subject.size) as f64)
+    };
+    let (few_ns, many_ns) = (driver_ns(100)?, driver_ns(2_100)?);
+    // A hardware GPU's kernels cost the driver nothing.
+    let steps =
+        (100.0 + 2_000.0 * (5_000.0 - few_ns) / (many_ns - few_ns)).clamp(1.0, 2_100.0) as u32;
+    println!(
+        "A short kernel has {steps} steps, and takes the driver {:.0} ns",
+        driver_ns(steps)?
+    );
+    Ok(steps)
 }
 
 struct Results {
@@ -114,6 +152,7 @@ impl Results {
     /// The subject's nanoseconds for a scope in each round, as `row` counts them.
     fn scope_ns(&self, subject: Subject, row: &Row) -> Vec<f64> {
         let used_ns = |cost: &Cost| match row.subject.timer {
+            _ if row.subject.has_short_kernels() => cost.process_ns,
             Timer::Command => cost.application_ns,
             _ => cost.application_ns + cost.tenzr_threads_ns,
         };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tenzr::TenzrLayer;
 
 use crate::Result;
-use crate::cpu::Cost;
+use crate::cpu::{self, Cost};
 use crate::program::Program;
 use crate::subjects::{Mode, Subject, Timer};
 use crate::support::{self, Collector, Request, Span, Val};
@@ -55,6 +55,8 @@ pub struct Process {
     answers: BufReader<ChildStdout>,
     collector: Collector,
     frames: usize,
+    /// The time of `tenzr run` itself, up to the end of the last turn.
+    command_ns: u64,
 }
 
 impl Process {
@@ -86,12 +88,20 @@ impl Process {
             child,
             collector,
             frames: 0,
+            command_ns: 0,
         })
     }
 
     pub fn take_turn(&mut self) -> Result<Cost> {
         self.frames += self.subject.frames_per_turn();
-        self.ask("turn")
+        let mut cost = self.ask("turn")?;
+        if self.subject.timer == Timer::Command {
+            // What it does after this turn counts in the next.
+            let total_ns = cpu::threads_ns(self.child.id(), "");
+            cost.process_ns += total_ns.saturating_sub(self.command_ns);
+            self.command_ns = total_ns;
+        }
+        Ok(cost)
     }
 
     pub fn idle(&mut self) -> Result<Cost> {
@@ -115,14 +125,16 @@ impl Process {
         if !status.success() {
             return Err(format!("{subject:?} ended with {status}").into());
         }
-        let prefix = match subject.timer {
-            Timer::Command => "gpu_summary",
-            _ => "gpu_kernel: ",
+        let is_summed = subject.is_counted_by_summaries();
+        let prefix = if is_summed {
+            "gpu_summary"
+        } else {
+            "gpu_kernel: "
         };
         let is_counted = |span: &Span| span.name.starts_with(prefix);
-        let scopes_in = |span: Span| match (subject.timer, span.get("gpu.omitted.count")) {
-            (Timer::Command, _) => span.get("gpu.kernel_count").int() as usize,
-            (_, Val::Int(omitted)) if subject.mode != Mode::TraceAll => 1 + omitted as usize,
+        let scopes_in = |span: Span| match span.get("gpu.omitted.count") {
+            _ if is_summed => span.get("gpu.kernel_count").int() as usize,
+            Val::Int(omitted) if subject.mode != Mode::TraceAll => 1 + omitted as usize,
             _ => 1,
         };
         let requests = self.collector.requests();

@@ -32,15 +32,21 @@ struct Gpu {
 }
 
 impl Gpu {
-    fn new(instance: &wgpu::Instance, work: Work) -> Result<Self> {
+    fn new(instance: &wgpu::Instance, subject: Subject) -> Result<Self> {
         let adapter = pollster::block_on(instance.request_adapter(&Default::default()))?;
         let request = wgpu::DeviceDescriptor {
             required_features: timing_features(&adapter),
             ..Default::default()
         };
         let (device, queue) = pollster::block_on(adapter.request_device(&request))?;
-        let is_bound = work == Work::Dispatches;
-        let body = if is_bound { "out = 1u;" } else { "" };
+        let is_bound = subject.work == Work::Dispatches || subject.has_short_kernels();
+        let body = match subject.kernel_steps {
+            _ if !is_bound => String::new(),
+            0 => "out = 1u;".into(),
+            steps => format!(
+                "var x = out; for (var i = 0u; i < {steps}u; i++) {{ x = (x ^ (x >> 7u)) * 747796405u + i; }} out = x;"
+            ),
+        };
         let source = format!(
             "@group(0) @binding(0) var<storage, read_write> out: u32;
              @compute @workgroup_size(1) fn {KERNEL}() {{ {body} }}"
@@ -125,7 +131,7 @@ impl Program {
             Timer::Instance => traced_instance(descriptor, config.clone())?,
             _ => wgpu::Instance::new(descriptor),
         };
-        let gpu = Gpu::new(&instance, subject.work)?;
+        let gpu = Gpu::new(&instance, subject)?;
         let Gpu { device, queue, .. } = &gpu;
         let scopes = match subject.timer {
             Timer::Nothing | Timer::Instance | Timer::Command => Scopes::None,
@@ -156,7 +162,8 @@ impl Program {
         let (passes, dispatches) = match work {
             Work::EmptyPasses => (size - 1, 0),
             Work::FullPasses => (size - 1, 1),
-            Work::Dispatches | Work::UnboundDispatches => (1, size),
+            Work::ShortPasses => (size, 1),
+            Work::Dispatches | Work::UnboundDispatches | Work::ShortKernels => (1, size),
         };
         let labels = LABELS.into_iter().cycle().take(passes);
 

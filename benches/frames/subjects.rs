@@ -38,6 +38,10 @@ pub enum Work {
     Dispatches,
     /// One pass of dispatches that bind nothing, and so could have no effect.
     UnboundDispatches,
+    /// One pass of dispatches that take 5 µs each, as a real card's often do.
+    ShortKernels,
+    /// The same, each in a pass of its own.
+    ShortPasses,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -47,17 +51,20 @@ pub struct Subject {
     pub work: Work,
     /// The scopes in a frame, or its dispatches.
     pub size: usize,
+    /// The steps of arithmetic in a short kernel.
+    pub kernel_steps: u32,
     /// Tells two processes apart that do the same.
     is_twin: bool,
 }
 
 impl Subject {
-    fn new(timer: Timer, mode: Mode, work: Work) -> Self {
+    pub fn new(timer: Timer, mode: Mode, work: Work) -> Self {
         Self {
             timer,
             mode,
             work,
             size: SCOPES,
+            kernel_steps: 0,
             is_twin: false,
         }
     }
@@ -71,15 +78,22 @@ impl Subject {
         SCOPES_PER_TURN.div_ceil(self.size)
     }
 
-    /// How many scopes of a frame must reach the collector, as spans or in a span's count of those
-    /// that were omitted.
+    pub fn has_short_kernels(self) -> bool {
+        matches!(self.work, Work::ShortKernels | Work::ShortPasses)
+    }
+
+    pub fn is_counted_by_summaries(self) -> bool {
+        matches!(self.timer, Timer::Command | Timer::Instance)
+    }
+
+    /// How many scopes of a frame must reach the collector, as spans or in a count.
     pub fn scopes_to_deliver(self) -> usize {
         match (self.timer, self.mode, self.work) {
             (Timer::Nothing | Timer::WgpuProfiler, _, _) => 0,
             (_, Mode::Unsampled | Mode::CaptureOff, _) => 0,
-            // Each dispatch is a scope as well.
-            (Timer::Instance, _, Work::FullPasses) => 2 * self.size - 1,
-            (Timer::Command, _, Work::FullPasses) => self.size - 1,
+            (Timer::Instance | Timer::Command, _, Work::EmptyPasses | Work::FullPasses) => {
+                self.size - 1
+            }
             _ => self.size,
         }
     }
@@ -138,6 +152,20 @@ pub fn rows() -> Vec<Row> {
         ] {
             let with = |timer| Subject::new(timer, mode, work);
             add("tenzr run", what, with(Timer::Command), with(Timer::Nothing), Some(1.3));
+        }
+    }
+
+    let mut automatic = vec![("traced_instance", Timer::Instance)];
+    automatic.extend(cfg!(all(target_os = "linux", target_env = "gnu")).then_some(("tenzr run", Timer::Command)));
+    for (who, timer) in automatic {
+        for (what, mode, work, target) in [
+            ("the process, 5 µs kernels", Sampled, ShortKernels, Some(1.15)),
+            ("the process, 5 µs kernels, unsampled", Unsampled, ShortKernels, Some(1.05)),
+            ("the process, 5 µs kernels in a pass each", Sampled, ShortPasses, None),
+            ("the process, the same, unsampled", Unsampled, ShortPasses, None),
+        ] {
+            // The bare program has no subscriber.
+            add(who, what, Subject::new(timer, mode, work), Subject::new(Timer::Nothing, NoLayer, work), target);
         }
     }
 

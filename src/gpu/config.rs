@@ -30,6 +30,7 @@ pub struct GpuTracerConfig {
     max_spans_per_second: Result<u32>,
     max_spans_per_trace: Result<u32>,
     capture: Result<bool>,
+    passes_only: Result<bool>,
     max_query_sets: Option<u32>,
 }
 
@@ -42,6 +43,7 @@ pub(crate) struct Settings {
     pub max_spans_per_second: u32,
     pub max_spans_per_trace: u32,
     pub capture: bool,
+    pub passes_only: bool,
     pub max_query_sets: Option<u32>,
 }
 
@@ -83,6 +85,7 @@ impl GpuTracerConfig {
             max_spans_per_second: count("TENZR_GPU_MAX_SPANS_PER_SECOND", 1_000),
             max_spans_per_trace: count("TENZR_GPU_MAX_SPANS_PER_TRACE", 5_000),
             capture: flag("TENZR_GPU_CAPTURE", true),
+            passes_only: flag("TENZR_GPU_PASSES_ONLY", false),
             max_query_sets: None,
         }
     }
@@ -128,6 +131,13 @@ impl GpuTracerConfig {
         self
     }
 
+    /// Has `traced_instance` write no timestamp inside a pass, since each makes the GPU finish its
+    /// earlier work. A dispatch then has no span of its own. Default: false, or `TENZR_GPU_PASSES_ONLY`.
+    pub fn passes_only(mut self, passes_only: bool) -> Self {
+        self.passes_only = Ok(passes_only);
+        self
+    }
+
     /// The most timestamp query sets that a wgpu front end keeps alive. Scopes that would need
     /// more run untimed and are counted as lost. Default: 1,024. Metal allows a process 32, so
     /// there the sets of all front ends count together, the default is 24, and 32 is the most.
@@ -144,6 +154,7 @@ impl GpuTracerConfig {
             max_spans_per_second: self.max_spans_per_second?,
             max_spans_per_trace: self.max_spans_per_trace?,
             capture: self.capture?,
+            passes_only: self.passes_only?,
             max_query_sets: self.max_query_sets,
         })
     }
@@ -175,6 +186,7 @@ mod tests {
             ("TENZR_GPU_MAX_SPANS_PER_SECOND", "1e3"),
             ("TENZR_GPU_MAX_SPANS_PER_TRACE", "99999999999"),
             ("TENZR_GPU_CAPTURE", "2"),
+            ("TENZR_GPU_PASSES_ONLY", "often"),
         ] {
             let message = with(name, value).check().unwrap_err().to_string();
             assert!(

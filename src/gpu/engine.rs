@@ -21,7 +21,7 @@ use crate::sys::sync::lock;
 #[derive(Debug)]
 struct State {
     clock: DeviceClock,
-    #[cfg(vulkan_receiver)]
+    #[cfg(any(traced_instance, vulkan_receiver))]
     groups: super::groups::Groups,
     selector: Selector,
     submitter: Submitter,
@@ -94,7 +94,7 @@ impl Engine {
             pipelines: Mutex::default(),
             state: Mutex::new(State {
                 clock: DeviceClock::default(),
-                #[cfg(vulkan_receiver)]
+                #[cfg(any(traced_instance, vulkan_receiver))]
                 groups: Default::default(),
                 selector: Selector::new(settings),
                 submitter: Submitter::default(),
@@ -246,7 +246,7 @@ impl Engine {
 
     /// Divides the time of each [group](super::groups) among its members. Call it between
     /// [`place`](Self::place) and [`export`](Self::export). It may add scopes.
-    #[cfg(vulkan_receiver)]
+    #[cfg(any(traced_instance, vulkan_receiver))]
     pub fn apportion(&self, scopes: &mut Vec<Scope>) {
         let mut state = lock(&self.state);
         let threshold_ns = state.selector.settings.threshold_us.saturating_mul(1_000);

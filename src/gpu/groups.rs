@@ -167,7 +167,8 @@ pub(crate) fn scope_for_all(scopes: &[Scope], indices: &[usize]) -> Scope {
         names.truncate(MAX_NAMES);
         names.push("…");
     }
-    let context = context_of(scopes, indices[0]).filter(|_| enclosing.is_none());
+    let outer_context = enclosing.and_then(|outer| context_of(scopes, outer));
+    let context = context_of(scopes, indices[0]).filter(|&own| Some(own) != outer_context);
     Scope {
         label: names.join("+"),
         enclosing,

@@ -23,7 +23,7 @@ mod counter;
 pub(crate) mod describe;
 mod device;
 mod engine;
-#[cfg(vulkan_receiver)]
+#[cfg(any(traced_instance, vulkan_receiver))]
 mod groups;
 mod labels;
 pub(crate) mod loss;
@@ -35,9 +35,12 @@ pub(crate) mod own_queries;
 mod placement;
 mod scope;
 mod selection;
-#[cfg(vulkan_receiver)]
-#[allow(dead_code, reason = "so far only the Vulkan layer plans groups")]
-mod sharing;
+#[cfg(any(traced_instance, vulkan_receiver))]
+#[cfg_attr(
+    not(traced_instance),
+    expect(dead_code, reason = "the layer plans the groups")
+)]
+pub(crate) mod sharing;
 mod spans;
 mod stats;
 mod submissions;

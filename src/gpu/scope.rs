@@ -90,7 +90,7 @@ pub(crate) struct Work {
     /// stays out of histograms and of its label's history.
     pub estimated: Edges,
     /// For a member of a group, how long it usually takes. With zero, it gets what the others leave over.
-    #[cfg_attr(not(vulkan_receiver), expect(dead_code))]
+    #[cfg_attr(not(any(traced_instance, vulkan_receiver)), expect(dead_code))]
     pub expected_ns: u32,
     pub long_group: Option<LongGroup>,
     /// Further attributes. They cannot replace the built-in ones.
@@ -145,7 +145,7 @@ impl Edges {
 
 /// A scope's part in a group of short kernels that took far longer than expected.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(not(vulkan_receiver), expect(dead_code))]
+#[cfg_attr(not(any(traced_instance, vulkan_receiver)), expect(dead_code))]
 pub(crate) enum LongGroup {
     /// It is counted, but its share says too little for a span.
     Member,
@@ -192,7 +192,7 @@ pub(crate) enum Timing {
         window: Window,
     },
     /// It lies between the same two timestamps as the work before it, with which it forms a group.
-    #[cfg(vulkan_receiver)]
+    #[cfg(any(traced_instance, vulkan_receiver))]
     Shared,
     /// On the host's clock.
     Placed(Interval),

@@ -127,7 +127,7 @@ impl Entry {
 /// which only makes an estimate a little older.
 #[derive(Debug)]
 pub struct KernelTimes {
-    threshold_ns: u64,
+    pub threshold_ns: u64,
     buckets: Box<[[AtomicU64; SLOTS_PER_BUCKET]]>,
     /// Gives each planner different random numbers.
     plans: AtomicU64,
@@ -303,6 +303,7 @@ impl Planner {
     }
 
     /// Adds a kernel that may overlap the others of the open step.
+    #[allow(dead_code, reason = "only the Vulkan layer sees barriers")]
     #[inline]
     pub fn add_kernel(&mut self, kernel: KernelKey) {
         self.step.key = self.step.key.with(kernel.0);

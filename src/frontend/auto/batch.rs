@@ -3,14 +3,17 @@
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::sync::{Arc, Weak};
 
-use super::queries::{BLOCK, Block, Pair};
+use super::queries::{BLOCK, Pair, Taken};
 use super::readback::{Delivery, Readback, Written};
+use super::timeline::Timeline;
 use super::timer::{Collector, Route};
 use super::wgpu::custom::{DispatchCommandEncoder, DispatchQueue};
 use crate::frontend::naming::Claims;
 use crate::frontend::tree::ScopeTree;
-use crate::gpu::{Engine, Fault, Loss, Scope, Storage, Timing, Window, loss};
+use crate::gpu::sharing::KernelKey;
+use crate::gpu::{Engine, Loss, Scope, Storage, Timing, Window, loss};
 use crate::pipeline::Handle;
+use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
 
 const REFUSED: Loss = "wgpu refused their submission";
@@ -21,12 +24,9 @@ const MAX_KEPT_LABEL_BYTES: usize = 256;
 #[derive(Debug)]
 pub(super) struct Batch {
     pub scopes: ScopeTree,
-    /// For each pair of queries, the scope that it times.
-    owners: Vec<Option<usize>>,
-    /// Each dispatch that was all of its pass and shares its queries, after the scope of that pass.
-    sole_dispatches: Vec<[usize; 2]>,
-    blocks: Vec<Block>,
-    handle: Handle,
+    pub timeline: Timeline,
+    queries: Taken,
+    pub handle: Handle,
     engine: Arc<Engine>,
     /// Weak, because the collector holds the batch once it is submitted.
     collector: Weak<Collector>,
@@ -38,9 +38,8 @@ impl Batch {
     pub fn new(collector: &Arc<Collector>, handle: Handle) -> Self {
         Self {
             scopes: ScopeTree::default(),
-            owners: Vec::new(),
-            sole_dispatches: Vec::new(),
-            blocks: Vec::new(),
+            timeline: Timeline::new(collector.kernel_times(&handle)),
+            queries: Taken::default(),
             handle,
             engine: Arc::clone(&collector.engine),
             collector: Arc::downgrade(collector),
@@ -48,88 +47,47 @@ impl Batch {
         }
     }
 
-    pub fn belongs_to(&self, handle: &Handle) -> bool {
-        self.handle.id() == handle.id()
-    }
-
-    fn ticks(&self) -> usize {
-        2 * self.owners.len()
-    }
-
-    /// Takes two more queries, or counts a scope as lost.
+    /// Two queries for a pass, or it counts that as lost.
     pub fn take_pair(&mut self) -> Option<Pair> {
-        let offset = self.ticks() % BLOCK;
-        if self.ticks() == self.blocks.len() * BLOCK {
-            match self.collector.upgrade()?.take_block() {
-                Ok(block) => self.blocks.push(block),
-                Err(loss) => {
-                    self.engine.count_lost(1, loss);
-                    return None;
-                }
-            }
-        }
-        let block = self.blocks.last()?;
-        self.owners.push(None);
-        Some(Pair {
-            set: Arc::clone(&block.set),
-            start: block.first + offset as u32,
+        take_pair(&mut self.queries, &self.collector)
+    }
+
+    /// See [`Timeline::add`]. Work that finds no query is counted as lost.
+    #[inline]
+    pub fn time(&mut self, parent: &SpanContext, key: Option<KernelKey>) -> Option<u32> {
+        (self.timeline).add(parent, key, || {
+            take_pair(&mut self.queries, &self.collector)
         })
     }
 
-    pub fn give_last_pair_to(&mut self, scope: usize) {
-        if let Some(owner) = self.owners.last_mut() {
-            *owner = Some(scope);
-        }
-    }
-
-    /// Ignores the timestamps of the last scope that was added.
-    pub fn leave_untimed(&mut self, scope: usize) {
-        if let Some(owner) = self
-            .owners
-            .last_mut()
-            .filter(|owner| **owner == Some(scope))
-        {
-            *owner = None;
-        }
-    }
-
-    /// Takes the last pair back unwritten, if it is that of a dispatch and the one before it is that
-    /// of `pass`. The dispatch then gets the times of its pass.
-    pub fn share_pair_of(&mut self, pass: usize) -> bool {
-        match self.owners[..] {
-            [.., Some(owner), Some(dispatch)] if owner == pass => {
-                self.owners.pop();
-                self.sole_dispatches.push([pass, dispatch]);
-                true
-            }
-            _ => false,
-        }
-    }
-
-    pub fn remove_last_scope(&mut self) {
-        self.scopes.entries.pop();
-        let removed = self.scopes.entries.len();
-        (self.sole_dispatches).pop_if(|[_, dispatch]| *dispatch == removed);
-        self.leave_untimed(removed);
+    #[inline]
+    pub fn add_untimed(&mut self) {
+        let take_block = || {
+            self.collector
+                .upgrade()
+                .ok_or(())?
+                .take_block()
+                .map_err(drop)
+        };
+        (self.timeline).add_untimed(|| self.queries.take_pair(take_block).ok());
     }
 
     fn written(&self) -> Vec<Written> {
-        let counts = (0..self.ticks())
-            .step_by(BLOCK)
-            .map(|at| BLOCK.min(self.ticks() - at));
-        let blocks = self.blocks.iter().zip(counts);
+        let len = self.queries.len;
+        let counts = (0..len).step_by(BLOCK).map(|at| BLOCK.min(len - at));
+        let blocks = self.queries.blocks.iter().zip(counts);
         (blocks.map(|(block, count)| (Arc::clone(&block.set), block.first, count))).collect()
     }
 
     /// Ends the encoder's part. `None` if there are no timestamps to wait for.
     pub fn finish(mut self, encoder: &mut DispatchCommandEncoder) -> Option<Finished> {
         let collector = self.collector.upgrade().filter(|one| !one.is_inherited())?;
-        if self.owners.is_empty() {
+        if self.queries.len == 0 {
             // The engine counts them as untimed.
             self.export_without_ticks(Timing::Untimed);
             return None;
         }
-        let readback = collector.take_readback(self.ticks());
+        let readback = collector.take_readback(self.queries.len);
         let readback = readback
             .inspect_err(|&loss| self.cause_of_loss = loss)
             .ok()?;
@@ -155,7 +113,10 @@ impl Batch {
 
     fn export(mut self, scratch: &mut Scratch, window: Window, collector: &Collector) {
         let Scratch { ticks, scopes } = scratch;
-        let timings = self.timings(ticks, window);
+        let (ticks, count) = (self.queries.fresh(ticks), self.scopes.entries.len());
+        let timings = self
+            .timeline
+            .timings(count, &ticks, window, collector.period_ns);
         let claims = &collector.names.label_claims;
         std::mem::take(&mut self.scopes).into_scopes(scopes, claims, |index, _| timings[index]);
         for root in scopes.iter_mut() {
@@ -163,6 +124,7 @@ impl Batch {
         }
         collector.first_render_pass.invalidate_later_work(scopes);
         (self.engine).place(scopes, collector.period_ns, &mut Storage::default());
+        self.engine.apportion(scopes);
         self.engine.export(&self.handle, scopes, self.cause_of_loss);
         scopes.truncate(MAX_KEPT_SCOPES);
         scopes.shrink_to(MAX_KEPT_SCOPES);
@@ -173,26 +135,16 @@ impl Batch {
             scope.label.shrink_to(MAX_KEPT_LABEL_BYTES);
         }
     }
+}
 
-    /// One for each scope.
-    fn timings(&mut self, ticks: &[u64], window: Window) -> Vec<Timing> {
-        let mut timings = vec![Timing::Untimed; self.scopes.entries.len()];
-        let (pairs, _) = ticks.as_chunks::<2>();
-        let previous = (self.blocks.iter_mut()).flat_map(|block| block.previous.as_chunks_mut().0);
-        for ((&[start, end], previous), owner) in pairs.iter().zip(previous).zip(&self.owners) {
-            let [old_start, old_end] = std::mem::replace(previous, [start, end]);
-            let is_stale = (start == old_start && start != 0) || (end == old_end && end != 0);
-            match *owner {
-                Some(scope) if is_stale => timings[scope] = Timing::Invalid(Fault::Stale),
-                Some(scope) => timings[scope] = Timing::Ticks { start, end, window },
-                None => {}
-            }
-        }
-        for &[pass, dispatch] in &self.sole_dispatches {
-            timings[dispatch] = timings[pass];
-        }
-        timings
-    }
+fn take_pair(queries: &mut Taken, collector: &Weak<Collector>) -> Option<Pair> {
+    let take_block = || {
+        let collector = collector.upgrade().ok_or(())?;
+        collector
+            .take_block()
+            .map_err(|cause| collector.engine.count_lost(1, cause))
+    };
+    queries.take_pair(take_block).ok()
 }
 
 /// Every way in which scopes go missing ends here, so none goes uncounted.
@@ -204,7 +156,7 @@ impl Drop for Batch {
             self.export_without_ticks(Timing::Lost);
         }
         if let Some(collector) = self.collector.upgrade().filter(|one| !one.is_inherited()) {
-            collector.queries.put(self.blocks.drain(..));
+            collector.queries.put(self.queries.blocks.drain(..));
         }
     }
 }
@@ -317,7 +269,7 @@ impl Submitted {
             }
             (Arrival::Callback(receiver), _) => match receiver.try_recv() {
                 // Empty passes on Metal leave the ticks as they were, and none is wanted.
-                Ok(None) if self.batch.owners.iter().all(Option::is_none) => {
+                Ok(None) if self.batch.timeline.is_empty() => {
                     ticks.clear();
                     Ok(true)
                 }

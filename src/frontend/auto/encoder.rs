@@ -1,10 +1,10 @@
-//! The command encoder, which writes timestamps around passes and copies.
+//! The command encoder, which writes the timestamps that its recording asks for.
 
 use std::sync::Arc;
 
 use super::names::named;
 use super::pass::ComputePass;
-use super::queries::{Pair, Site};
+use super::queries::Site;
 use super::queue::CommandBuffer;
 use super::recording::Recording;
 use super::render::{self, RenderPass};
@@ -13,16 +13,13 @@ use super::waits::Call;
 use super::wgpu::custom::*;
 use super::wgpu::{self, BufferAddress, BufferUsages, Extent3d, wgt};
 use crate::gpu::{Direction, Work};
-use crate::sys::sync::{QuickGuard, QuickLock};
+use crate::sys::sync::QuickLock;
 
 #[derive(Debug)]
 pub(super) struct Encoder {
     real: DispatchCommandEncoder,
     /// Shared with the open compute pass, which may outlive the encoder.
     recording: Arc<QuickLock<Recording>>,
-    /// The queries around the last command. The end is written before the next command, since an
-    /// encoder is not told when a pass ends.
-    unclosed: QuickLock<Option<Pair>>,
     /// Where the program last resolved queries to.
     resolved: QuickLock<Option<DispatchBuffer>>,
 }
@@ -41,37 +38,29 @@ impl Encoder {
         Self {
             real,
             recording: Arc::new(QuickLock::new(recording)),
-            unclosed: QuickLock::default(),
             resolved: QuickLock::default(),
         }
     }
 
-    /// To be called before anything that takes time on the device.
-    fn next_command(&self) -> QuickGuard<'_, Recording> {
-        let unclosed = self.unclosed.lock().take();
-        if let Some(pair) = unclosed {
-            self.real.write_timestamp(&pair.set.real, pair.end());
+    /// Tells the recording of the next command, and writes the timestamps that must come before that.
+    #[inline]
+    fn before_command<T>(&self, tell: impl FnOnce(&mut Recording) -> T) -> T {
+        let mut recording = self.recording.lock();
+        let (output, due) = (tell(&mut recording), recording.take_due());
+        drop(recording);
+        for query in due {
+            self.real.write_timestamp(&query.set.real, query.index);
         }
-        self.recording.lock()
+        output
     }
 
-    /// Times the next command from the encoder.
-    fn surround(&self, pair: Option<Pair>) {
-        if let Some(pair) = pair {
-            self.real.write_timestamp(&pair.set.real, pair.start);
-            *self.unclosed.lock() = Some(pair);
-        }
+    fn before_untimed_command(&self) {
+        self.before_command(Recording::end_chain);
     }
 
     /// Returns whether the next command is timed.
     fn time(&self, label: &str, work: impl FnOnce(&Collector) -> Work) -> bool {
-        let mut recording = self.next_command();
-        let collector = Arc::clone(&recording.collector);
-        let pair = recording.open(Site::Encoder, label, || work(&collector));
-        drop(recording);
-        let is_timed = pair.is_some();
-        self.surround(pair);
-        is_timed
+        self.before_command(|recording| recording.add_command(label, work))
     }
 
     /// Begins the real pass, and returns whether it is timed.
@@ -86,16 +75,19 @@ impl Encoder {
             ..Work::default()
         };
         if let Some(writes) = &desc.timestamp_writes {
-            let is_tracers = self.next_command().collector.is_tracers(writes.query_set);
+            let is_tracers = self.recording.lock().collector.is_tracers(writes.query_set);
+            if is_tracers {
+                self.before_untimed_command();
+            }
             let is_timed = !is_tracers && self.time(label, |_| work());
             return (self.real.begin_render_pass(desc), is_timed);
         }
-        let pair = (self.next_command()).open(Site::PassBoundary, label, work);
+        let pair = self.before_command(|recording| recording.begin_render_pass(label, work()));
         let real = self.real.begin_render_pass(&wgpu::RenderPassDescriptor {
             timestamp_writes: pair.as_ref().map(|pair| wgpu::RenderPassTimestampWrites {
-                query_set: &pair.set.public,
-                beginning_of_pass_write_index: Some(pair.start),
-                end_of_pass_write_index: Some(pair.end()),
+                query_set: &pair.start.set.public,
+                beginning_of_pass_write_index: Some(pair.start.index),
+                end_of_pass_write_index: Some(pair.end.index),
             }),
             ..desc.clone()
         });
@@ -135,31 +127,25 @@ fn texture_copy(
 
 impl CommandEncoderInterface for Encoder {
     fn begin_compute_pass(&self, desc: &wgpu::ComputePassDescriptor<'_>) -> DispatchComputePass {
-        let mut recording = self.next_command();
-        let has_timestamps = desc.timestamp_writes.is_some();
-        let is_muted = (desc.timestamp_writes.as_ref())
-            .is_some_and(|writes| recording.collector.is_tracers(writes.query_set));
-        if is_muted {
-            recording.mute();
-        }
-        let site = if has_timestamps {
-            Site::Encoder
-        } else {
-            Site::PassBoundary
-        };
-        let pair = recording.begin_pass(site, named(desc.label));
-        drop(recording);
-        let mut desc = desc.clone();
-        match &pair {
-            Some(pair) if !has_timestamps => {
-                desc.timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
-                    query_set: &pair.set.public,
-                    beginning_of_pass_write_index: Some(pair.start),
-                    end_of_pass_write_index: Some(pair.end()),
-                });
+        let (pair, is_muted) = self.before_command(|recording| {
+            let writes = desc.timestamp_writes.as_ref();
+            let is_muted = writes.is_some_and(|it| recording.collector.is_tracers(it.query_set));
+            if is_muted {
+                recording.mute();
             }
-            Some(pair) => self.surround(Some(pair.clone())),
-            None => {}
+            let site = writes.map_or(Site::PassBoundary, |_| Site::Encoder);
+            (
+                recording.begin_compute_pass(site, named(desc.label)),
+                is_muted,
+            )
+        });
+        let mut desc = desc.clone();
+        if let Some(pair) = &pair {
+            desc.timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+                query_set: &pair.start.set.public,
+                beginning_of_pass_write_index: Some(pair.start.index),
+                end_of_pass_write_index: Some(pair.end.index),
+            });
         }
         let recording = Arc::clone(&self.recording);
         // A pass is large. One call, straight into its place, spares it several copies.
@@ -190,7 +176,7 @@ impl CommandEncoderInterface for Encoder {
         size: Option<BufferAddress>,
     ) {
         if self.copies_tracer_results(source) {
-            drop(self.next_command());
+            self.before_untimed_command();
         } else {
             self.time("copy_buffer_to_buffer", |collector| {
                 let (source_size, source_usage) = collector.size_and_usage(source);
@@ -256,7 +242,8 @@ impl CommandEncoderInterface for Encoder {
     }
 
     fn finish(&mut self) -> DispatchCommandBuffer {
-        let mut recording = self.next_command();
+        self.before_untimed_command();
+        let mut recording = self.recording.lock();
         let (batch, collector) = (recording.finish(), Arc::clone(&recording.collector));
         drop(recording);
         let finished = batch.and_then(|batch| batch.finish(&mut self.real));
@@ -268,7 +255,7 @@ impl CommandEncoderInterface for Encoder {
     }
 
     fn clear_texture(&self, texture: &DispatchTexture, range: &wgpu::ImageSubresourceRange) {
-        drop(self.next_command());
+        self.before_untimed_command();
         self.real.clear_texture(texture, range);
     }
 
@@ -278,22 +265,23 @@ impl CommandEncoderInterface for Encoder {
         offset: BufferAddress,
         size: Option<BufferAddress>,
     ) {
-        drop(self.next_command());
+        self.before_untimed_command();
         self.real.clear_buffer(buffer, offset, size);
     }
 
     fn push_debug_group(&self, label: &str) {
-        self.next_command().push_group(label);
+        self.recording.lock().push_group(label);
         self.real.push_debug_group(label);
     }
 
     fn pop_debug_group(&self) {
-        self.next_command().pop_group();
+        self.recording.lock().pop_group();
         self.real.pop_debug_group();
     }
 
     fn write_timestamp(&self, set: &DispatchQuerySet, query: u32) {
-        self.next_command().saw_timestamp(set, query);
+        self.before_untimed_command();
+        self.recording.lock().saw_timestamp(set, query);
         self.real.write_timestamp(set, query);
     }
 
@@ -305,7 +293,8 @@ impl CommandEncoderInterface for Encoder {
         destination: &DispatchBuffer,
         offset: BufferAddress,
     ) {
-        let is_tracers = self.next_command().collector.is_tracers(set);
+        self.before_untimed_command();
+        let is_tracers = self.recording.lock().collector.is_tracers(set);
         let _earlier = is_tracers.then(|| self.resolved.lock().replace(destination.clone()));
         (self.real).resolve_query_set(set, first, count, destination, offset);
     }
@@ -323,7 +312,7 @@ impl CommandEncoderInterface for Encoder {
         buffers: &mut dyn Iterator<Item = wgt::BufferTransition<&'a DispatchBuffer>>,
         textures: &mut dyn Iterator<Item = wgt::TextureTransition<&'a DispatchTexture>>,
     ) {
-        drop(self.next_command());
+        self.before_untimed_command();
         self.real.transition_resources(buffers, textures);
     }
 

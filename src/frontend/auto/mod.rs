@@ -4,7 +4,7 @@
 //! `versioned!`, which keeps the code for that version.
 //!
 //! Work goes through the files in this order: `instance`, `device`, `encoder` and `pass` (which fill
-//! a `recording`), `queue`, and then `batch`, which gives it to the GPU engine. `timer` is what
+//! a `recording` and its `timeline`), `queue`, and then `batch`, which gives it to the GPU engine. `timer` is what
 //! they share, and `queries` and `readback` hold the timestamps on the way. `names` and `render` see
 //! what unlabelled work is made of, and `waits` notices a call that was blocked. Buffers, textures and
 //! labelled render passes are wgpu's own.
@@ -37,6 +37,7 @@ mod queue;
 mod readback;
 mod recording;
 mod render;
+mod timeline;
 mod timer;
 #[cfg_attr(
     not(any(

@@ -49,18 +49,19 @@ impl Drop for QuerySet {
     }
 }
 
-/// The queries for a scope's start and end. They are always `2n` and `2n + 1`, which is how the
-/// layer of `tenzr run` knows to leave the work between them out.
 #[derive(Clone, Debug)]
-pub(super) struct Pair {
+pub(super) struct Query {
     pub set: Arc<QuerySet>,
-    pub start: u32,
+    pub index: u32,
+    /// Where its tick will be among those of its encoder.
+    pub position: usize,
 }
 
-impl Pair {
-    pub fn end(&self) -> u32 {
-        self.start + 1
-    }
+/// Two queries of one set, `2n` and `2n + 1`.
+#[derive(Debug)]
+pub(super) struct Pair {
+    pub start: Query,
+    pub end: Query,
 }
 
 #[derive(Debug)]
@@ -69,6 +70,42 @@ pub(super) struct Block {
     pub first: u32,
     /// What its queries gave when they were last read. One that is not written gives that again.
     pub previous: Box<[u64; BLOCK]>,
+}
+
+/// The blocks that one encoder has taken.
+#[derive(Debug, Default)]
+pub(super) struct Taken {
+    pub blocks: Vec<Block>,
+    /// How many of their queries are in use.
+    pub len: usize,
+}
+
+impl Taken {
+    pub fn take_pair<E>(
+        &mut self,
+        take_block: impl FnOnce() -> Result<Block, E>,
+    ) -> Result<Pair, E> {
+        if self.len == self.blocks.len() * BLOCK {
+            self.blocks.push(take_block()?);
+        }
+        let block = &self.blocks[self.len / BLOCK];
+        let [start, end] = [self.len, self.len + 1].map(|position| Query {
+            set: Arc::clone(&block.set),
+            index: block.first + (position % BLOCK) as u32,
+            position,
+        });
+        self.len += 2;
+        Ok(Pair { start, end })
+    }
+
+    /// Replaces with `None` each tick that its query gave in its last use, and so was not written.
+    pub fn fresh(&mut self, ticks: &[u64]) -> Vec<Option<u64>> {
+        let previous = (self.blocks.iter_mut()).flat_map(|block| block.previous.iter_mut());
+        let if_fresh = |(&tick, previous): (&u64, &mut u64)| {
+            (std::mem::replace(previous, tick) != tick || tick == 0).then_some(tick)
+        };
+        ticks.iter().zip(previous).map(if_fresh).collect()
+    }
 }
 
 #[derive(Debug, Default)]

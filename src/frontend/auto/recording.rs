@@ -4,13 +4,14 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::batch::Batch;
-use super::queries::{Pair, Site};
+use super::queries::{Pair, Query, Site};
 use super::timer::Collector;
 use super::wgpu::custom::DispatchQuerySet;
 use crate::frontend::engine::Chooser;
 use crate::frontend::labels::Role;
-use crate::frontend::naming::{LabelStack, Name};
+use crate::frontend::naming::{LabelStack, Name, StableHash};
 use crate::frontend::tree::Position;
+use crate::gpu::sharing::KernelKey;
 use crate::gpu::{Dispatches, ScopeKind, Work};
 use crate::pipeline::Handle;
 use crate::record::SpanContext;
@@ -24,8 +25,8 @@ struct OpenPass {
     outer_groups: usize,
     inner_groups: usize,
     is_labelled: bool,
-    /// Its timestamps are the pass's own, with nothing of the encoder's between them.
-    is_timed_at_boundary: bool,
+    /// It has no pair of its own, so all its time is that of the work inside it.
+    is_in_chain: bool,
     /// The name of its pipeline, while all its dispatches have had the same one.
     only_pipeline: Option<Name>,
     dispatches: Dispatches,
@@ -100,13 +101,53 @@ impl Recording {
         }
     }
 
-    /// Adds a scope for work that is about to be recorded, and gives the queries to write around it.
-    pub fn open(&mut self, site: Site, label: &str, work: impl FnOnce() -> Work) -> Option<Pair> {
-        let kind = match site {
-            Site::Encoder => ScopeKind::Transfer,
-            Site::PassBoundary | Site::InsidePass => ScopeKind::Kernel,
+    /// The timestamps to write before the next command.
+    #[inline]
+    pub fn take_due(&mut self) -> Vec<Query> {
+        let batch = self.batch.as_mut();
+        batch.map_or_else(Vec::new, |batch| std::mem::take(&mut batch.timeline.due))
+    }
+
+    /// Call it before a command of the encoder's that is not timed.
+    #[inline]
+    pub fn end_chain(&mut self) {
+        if let Some(batch) = &mut self.batch {
+            batch.timeline.end_chain();
+        }
+    }
+
+    /// Adds a copy, or other work that the encoder times. Returns whether it will be timed.
+    pub fn add_command(&mut self, label: &str, work: impl FnOnce(&Collector) -> Work) -> bool {
+        let Some(parent) = self.parent_if_timed(ScopeKind::Transfer) else {
+            self.end_chain();
+            return false;
         };
-        self.add(site, kind, label, Role::Other, work)?.1
+        let work = work(&self.collector);
+        if !self.collector.can_time(Site::Encoder) {
+            self.collector.explain_untimed(Site::Encoder);
+            self.add_scope(&parent, label, work, Role::Other);
+            return false;
+        }
+        let bytes = work.transfer.and_then(|(_, bytes)| bytes);
+        let key = bytes.map(|bytes| key_of(label, bytes));
+        self.leave_pass();
+        let is_timed = self.add_timed(&parent, label, key, work, Role::Other);
+        if !is_timed {
+            self.note_untimed(parent);
+        }
+        is_timed
+    }
+
+    /// Returns the queries for the pass's own timestamps.
+    pub fn begin_render_pass(&mut self, label: &str, work: Work) -> Option<Pair> {
+        self.end_chain();
+        let parent = self.parent_if_timed(ScopeKind::Kernel)?;
+        let (scope, pair) = self.add_pass(parent, Site::PassBoundary, label, work, Role::Other)?;
+        self.batch
+            .as_mut()?
+            .timeline
+            .time_pass(scope, pair.as_ref()?);
+        pair
     }
 
     /// The index of the scope that was added last.
@@ -124,50 +165,74 @@ impl Recording {
         }
     }
 
-    /// As [`open`](Self::open), for a compute pass.
-    pub fn begin_pass(&mut self, site: Site, label: Option<&str>) -> Option<Pair> {
+    /// Returns the queries for the pass's own timestamps, if it is to have any. `site` is the encoder
+    /// for a pass that has the program's.
+    pub fn begin_compute_pass(&mut self, site: Site, label: Option<&str>) -> Option<Pair> {
         let name = label.unwrap_or("compute pass");
         let role = label.map_or(Role::Other, |_| Role::Pass);
-        let (scope, pair) = self
-            .add(site, ScopeKind::Kernel, name, role, Work::default)
-            .unzip();
-        self.pass = Some(OpenPass {
-            scope,
+        let mut pass = OpenPass {
+            scope: None,
             outer_groups: self.groups.named().count(),
             inner_groups: 0,
             is_labelled: label.is_some(),
-            is_timed_at_boundary: site == Site::PassBoundary,
+            is_in_chain: false,
             only_pipeline: None,
             dispatches: Dispatches::default(),
-        });
-        pair?
+        };
+        let mut own_pair = None;
+        match (self.parent_if_timed(ScopeKind::Kernel), &mut self.batch) {
+            (Some(parent), Some(batch)) => {
+                pass.is_in_chain = batch.timeline.begin_compute_pass();
+                if pass.is_in_chain {
+                    batch.timeline.leave_pass();
+                    pass.scope = self.add_scope(&parent, name, Work::default(), role);
+                } else {
+                    batch.timeline.end_chain();
+                    let added = self.add_pass(parent, site, name, Work::default(), role);
+                    if let (Some((scope, Some(pair))), Some(batch)) = (&added, &mut self.batch) {
+                        batch
+                            .timeline
+                            .time_compute_pass(*scope, pair, site == Site::Encoder);
+                    }
+                    (pass.scope, own_pair) = added.unzip();
+                }
+            }
+            _ => self.end_chain(),
+        }
+        self.pass = Some(pass);
+        own_pair?.filter(|_| site == Site::PassBoundary)
     }
 
-    /// As [`open`](Self::open), for a dispatch in the open pass.
-    pub fn dispatch(&mut self, pipeline: Option<&Name>, dispatches: Dispatches) -> Option<Pair> {
-        let pass = self.pass.as_mut()?;
+    pub fn dispatch(&mut self, pipeline: Option<&Name>, dispatches: Dispatches) {
+        let Some(pass) = &mut self.pass else { return };
         if pass.dispatches.count == 0 {
             pass.only_pipeline = pass.scope.and(pipeline).cloned();
-        } else if pass.only_pipeline.as_ref() != pipeline {
+        } else if pass.only_pipeline.is_some() && pass.only_pipeline.as_ref() != pipeline {
             pass.only_pipeline = None;
         }
         pass.dispatches.add(dispatches);
         if !self.collector.can_time(Site::InsidePass) {
-            return None;
+            return;
         }
-        let name = pipeline?;
-        let role = Role::of_work(name, false, self.encoder_label.as_ref());
-        let work = || Work::of(dispatches);
-        self.add(Site::InsidePass, ScopeKind::Kernel, &name.text, role, work)?
-            .1
-    }
-
-    /// For a pass that ends with its one dispatch. True if that takes the times of the pass, so
-    /// that its own queries must stay unwritten.
-    pub fn share_pass_times(&mut self) -> bool {
-        let pass = self.pass.as_ref().filter(|pass| pass.is_timed_at_boundary);
-        (pass.and_then(|pass| pass.scope).zip(self.batch.as_mut()))
-            .is_some_and(|(pass, batch)| batch.share_pair_of(pass))
+        if let Some(name) = pipeline
+            && let Some(parent) = self.parent_if_timed(ScopeKind::Kernel)
+        {
+            let size = if dispatches.indirect {
+                u64::MAX
+            } else {
+                dispatches.workgroups
+            };
+            let key = KernelKey::new(name.identity.into(), size);
+            let role = Role::of_work(name, false, self.encoder_label.as_ref());
+            let is_timed =
+                self.add_timed(&parent, &name.text, Some(key), Work::of(dispatches), role);
+            // Otherwise its pass has either timed it, or been counted in its place.
+            if !is_timed && self.pass.as_ref().is_some_and(|pass| pass.is_in_chain) {
+                self.note_untimed(parent);
+            }
+        } else if let Some(batch) = &mut self.batch {
+            batch.add_untimed();
+        }
     }
 
     pub fn end_pass(&mut self) {
@@ -176,28 +241,30 @@ impl Recording {
         let (Some(index), Some(batch)) = (pass.scope, &mut self.batch) else {
             return;
         };
-        let scopes = &mut batch.scopes;
-        scopes.entries[index].work.dispatches = pass.dispatches;
-        let Some(pipeline) = pass.only_pipeline else {
-            // Metal writes no timestamp for a pass that does nothing, and that is not a fault.
-            if pass.dispatches.count == 0 && self.collector.skips_empty_passes() {
-                batch.leave_untimed(index);
+        batch.scopes.entries[index].work.dispatches = pass.dispatches;
+        let children = batch.scopes.entries.len() - (index + 1);
+        if pass.dispatches.count == 0 {
+            end_empty_pass(batch, index, self.collector.skips_empty_passes());
+        } else if children == 0 && pass.is_in_chain {
+            // None of its work was timed.
+            batch.scopes.entries.pop();
+        } else if let Some(pipeline) = &pass.only_pipeline {
+            let scopes = &mut batch.scopes;
+            // A pass that says no more than its one dispatch does is one span, not two.
+            let is_just_its_dispatch = children == 1
+                && pass.dispatches.count == 1
+                && scopes.parent_of(index + 1).span_id == scopes.parent_of(index).span_id
+                && (!pass.is_labelled || *scopes.label(index) == *pipeline.text);
+            if !pass.is_labelled && (is_just_its_dispatch || children == 0) {
+                let role = Role::of_work(pipeline, false, self.encoder_label.as_ref());
+                scopes.rename(index, &pipeline.text, role);
             }
-            return;
-        };
-        let children = scopes.entries.len() - (index + 1);
-        // A pass that says no more than its one dispatch does is one span, not two.
-        let is_just_its_dispatch = children == 1
-            && scopes.parent_of(index + 1).span_id == scopes.parent_of(index).span_id
-            && pass.dispatches.count == 1
-            && (!pass.is_labelled || *scopes.label(index) == *pipeline.text);
-        if !pass.is_labelled && (is_just_its_dispatch || children == 0) {
-            let role = Role::of_work(&pipeline, false, self.encoder_label.as_ref());
-            scopes.rename(index, &pipeline.text, role);
+            if let Some(dispatch) = scopes.entries.pop_if(|_| is_just_its_dispatch) {
+                scopes.entries[index].work = dispatch.work;
+                batch.timeline.give_last_to(index);
+            }
         }
-        if is_just_its_dispatch {
-            batch.remove_last_scope();
-        }
+        batch.timeline.end_compute_pass();
     }
 
     /// Ends the recording. A pass that the program has left open records nothing more.
@@ -209,14 +276,21 @@ impl Recording {
         batch.filter(|_| self.pass.take().is_none())
     }
 
-    fn add(
-        &mut self,
-        site: Site,
-        kind: ScopeKind,
-        label: &str,
-        role: Role,
-        work: impl FnOnce() -> Work,
-    ) -> Option<(usize, Option<Pair>)> {
+    fn leave_pass(&mut self) {
+        if let Some(batch) = &mut self.batch {
+            batch.timeline.leave_pass();
+        }
+    }
+
+    /// The scope of the open pass, and how many debug groups are outside it.
+    fn timed_pass(&self) -> Option<(usize, usize)> {
+        let pass = self.pass.as_ref()?;
+        Some((pass.scope?, pass.outer_groups))
+    }
+
+    /// The parent of work that is recorded now, if that is to be timed. There is then a batch.
+    #[inline]
+    fn parent_if_timed(&mut self, kind: ScopeKind) -> Option<SpanContext> {
         if self.muted != 0 {
             return None;
         }
@@ -224,48 +298,88 @@ impl Recording {
         if handle.is_suspended() {
             return None;
         }
-        let pass = self
-            .pass
-            .as_ref()
-            .and_then(|pass| Some((pass.scope?, pass.outer_groups)));
         let parent = match Chooser::of_this_thread() {
             Some(chooser) => chooser.parent(&handle, kind)?,
-            None => self.parent(&handle, pass.map(|(scope, _)| scope))?,
+            None => self.current_parent(&handle, self.timed_pass().map(|(scope, _)| scope))?,
         };
         let batch = (self.batch).get_or_insert_with(|| Batch::new(&self.collector, handle.clone()));
-        if !batch.belongs_to(&handle) {
-            return None;
+        (batch.handle.id() == handle.id()).then_some(parent)
+    }
+
+    #[inline]
+    fn add_scope(
+        &mut self,
+        parent: &SpanContext,
+        label: &str,
+        work: Work,
+        role: Role,
+    ) -> Option<usize> {
+        let at = Position {
+            parent,
+            thread_id: thread::id(),
+            labels: &self.groups,
+            pass: self.timed_pass(),
+        };
+        Some(self.batch.as_mut()?.scopes.add(at, label, work, role))
+    }
+
+    /// Returns false if there was no query for the work, which then has no scope.
+    #[inline]
+    fn add_timed(
+        &mut self,
+        parent: &SpanContext,
+        label: &str,
+        key: Option<KernelKey>,
+        mut work: Work,
+        role: Role,
+    ) -> bool {
+        let Some(expected_ns) = self
+            .batch
+            .as_mut()
+            .and_then(|batch| batch.time(parent, key))
+        else {
+            return false;
+        };
+        work.expected_ns = expected_ns;
+        if let (Some(scope), Some(batch)) =
+            (self.add_scope(parent, label, work, role), &mut self.batch)
+        {
+            batch.timeline.give_last_to(scope);
         }
+        true
+    }
+
+    /// A scope for a pass, and a pair if the device can time it. `None` if there was no pair to be had.
+    fn add_pass(
+        &mut self,
+        parent: SpanContext,
+        site: Site,
+        label: &str,
+        work: Work,
+        role: Role,
+    ) -> Option<(usize, Option<Pair>)> {
         let mut pair = None;
         if self.collector.can_time(site) {
-            pair = batch.take_pair();
+            pair = self.batch.as_mut()?.take_pair();
             if pair.is_none() {
-                // A dispatch's pass has either timed it, or been counted in its place.
-                if site != Site::InsidePass {
-                    self.collector.engine.note_untimed(&handle, parent, 1);
-                }
+                self.note_untimed(parent);
                 return None;
             }
         } else {
             self.collector.explain_untimed(site);
         }
+        Some((self.add_scope(&parent, label, work, role)?, pair))
+    }
 
-        let at = Position {
-            parent: &parent,
-            thread_id: thread::id(),
-            labels: &self.groups,
-            pass,
-        };
-        let scope = batch.scopes.add(at, label, work(), role);
-        if pair.is_some() {
-            batch.give_last_pair_to(scope);
+    fn note_untimed(&self, parent: SpanContext) {
+        if let Some(batch) = &self.batch {
+            self.collector.engine.note_untimed(&batch.handle, parent, 1);
         }
-        Some((scope, pair))
     }
 
     /// What work that is recorded now hangs under, if it is to be timed. `pass` is the scope around it.
     #[inline(always)]
-    fn parent(&mut self, handle: &Handle, pass: Option<usize>) -> Option<SpanContext> {
+    fn current_parent(&mut self, handle: &Handle, pass: Option<usize>) -> Option<SpanContext> {
         let is_unsampled = |parent: &SpanContext| parent.is_span() && !parent.is_sampled();
         if self.was_unsampled
             && (handle.spans().current_parent().as_ref()).is_some_and(is_unsampled)
@@ -282,6 +396,24 @@ impl Recording {
             _ if is_in_span => sampled,
             Some(pass) => Some(self.batch.as_ref()?.scopes.parent_of(pass).clone()),
             None => self.own_trace.get_or_init(|| sampled).clone(),
+        }
+    }
+}
+
+fn key_of(label: &str, size: u64) -> KernelKey {
+    KernelKey::new(StableHash::of(label).finish().into(), size)
+}
+
+fn end_empty_pass(batch: &mut Batch, scope: usize, has_no_timestamps: bool) {
+    if has_no_timestamps {
+        // That is so on Metal, and is not a fault.
+        batch.timeline.leave_untimed(scope);
+    } else if batch.timeline.shares_stamps() {
+        let parent = batch.scopes.parent_of(scope).clone();
+        let key = key_of(batch.scopes.label(scope), 0);
+        if let Some(expected_ns) = batch.time(&parent, Some(key)) {
+            batch.scopes.entries[scope].work.expected_ns = expected_ns;
+            batch.timeline.give_last_to(scope);
         }
     }
 }

@@ -14,7 +14,9 @@ use super::wgpu::{self, BufferUsages, ErrorFilter, Features};
 use crate::frontend::rendering::FirstRenderPass;
 use crate::gpu::completions::Completions;
 use crate::gpu::config::Settings;
+use crate::gpu::sharing::KernelTimes;
 use crate::gpu::{self, CollectorGuard, DeviceInfo, DeviceUuid, Loss, loss};
+use crate::pipeline::Handle;
 use crate::sys::sync::lock;
 
 const MAX_BUFFERS: usize = 1 << 20;
@@ -118,6 +120,8 @@ pub(crate) struct Timer {
     pub(super) queue: Weak<DispatchQueue>,
     pub(super) is_gl: bool,
     features: Features,
+    settings: Settings,
+    kernel_times: OnceLock<Arc<KernelTimes>>,
     added: Features,
     /// The size and usage of each buffer. wgpu 31 can be asked for those.
     buffers: versioned! { 30 => { Facts<(u64, BufferUsages)> } 31 => { () } },
@@ -157,6 +161,8 @@ impl Timer {
             queue: Arc::downgrade(&opened.queue),
             is_gl: adapter.backend == wgpu::Backend::Gl,
             features: opened.device.features(),
+            settings,
+            kernel_times: OnceLock::new(),
             added: opened.added,
             buffers: versioned! { 30 => { Facts::new(MAX_BUFFERS) } 31 => { () } },
             unresolved: Mutex::default(),
@@ -194,6 +200,19 @@ impl Timer {
 
     pub(super) fn can_time(&self, site: Site) -> bool {
         self.features.contains(site.feature())
+            && !(self.settings.passes_only && site == Site::InsidePass)
+    }
+
+    /// How long this device's kernels take, unless each is to have timestamps of its own.
+    pub(super) fn kernel_times(&self, handle: &Handle) -> Option<Arc<KernelTimes>> {
+        let is_sharing =
+            self.can_time(Site::InsidePass) && !self.settings.trace_all && !handle.has_recorder();
+        let new = || {
+            Arc::new(KernelTimes::new(
+                self.settings.threshold_us.saturating_mul(1_000),
+            ))
+        };
+        is_sharing.then(|| Arc::clone(self.kernel_times.get_or_init(new)))
     }
 
     pub(super) fn skips_empty_passes(&self) -> bool {

@@ -327,6 +327,11 @@ impl ComputePassInterface for Pass {
         self.0.push(Command::Stamp((queries(set), index)));
     }
 
+    /// The model has no resources, so a marker says that a dispatch is independent of the one before.
+    fn insert_debug_marker(&mut self, _: &str) {
+        self.0.push(Command::NoBarrier);
+    }
+
     fn dispatch_workgroups(&mut self, x: u32, y: u32, z: u32) {
         let duration = Duration::from_micros((x * y * z).into());
         self.0.push(Command::Dispatch(duration));
@@ -343,7 +348,6 @@ impl ComputePassInterface for Pass {
         set_pipeline(&DispatchComputePipeline);
         set_bind_group(u32, Option<&DispatchBindGroup>, &[u32]);
         set_immediates(u32, &[u8]);
-        insert_debug_marker(&str);
         push_debug_group(&str);
         pop_debug_group();
         begin_pipeline_statistics_query(&DispatchQuerySet, u32);

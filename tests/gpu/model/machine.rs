@@ -64,6 +64,8 @@ pub type Slot = (Arc<Queries>, u32);
 pub enum Command {
     BeginPass(String, Option<Slot>),
     Dispatch(Duration),
+    /// The next dispatch shares no resource with the one before it, so wgpu puts no barrier between.
+    NoBarrier,
     EndPass(Option<Slot>),
     Stamp(Slot),
     Resolve(Arc<Queries>, std::ops::Range<u32>, Buffer, usize),
@@ -80,6 +82,12 @@ pub struct Truth {
 
 pub struct State {
     pub passes: Vec<Truth>,
+    /// Timestamps of encoders and inside passes, each of which drains the device.
+    pub drains: usize,
+    /// Those of passes' own.
+    pub pass_stamps: usize,
+    /// Added to the next dispatch.
+    pub stall: Duration,
     /// What wgpu's validation would have refused.
     pub errors: Vec<&'static str>,
     /// When each submission is complete. The first has the index 1.
@@ -109,6 +117,9 @@ impl Machine {
             made: clock::now(),
             state: Mutex::new(State {
                 passes: Vec::new(),
+                drains: 0,
+                pass_stamps: 0,
+                stall: Duration::ZERO,
                 errors: Vec::new(),
                 submissions: Vec::new(),
                 callbacks: Vec::new(),
@@ -156,7 +167,7 @@ impl Machine {
         let (mut state, now) = (self.state(), clock::now());
         let launch = now + self.platform.launch;
         let first = (state.submissions.last()).map_or(launch, |&end| end.max(launch));
-        let (stamps, end) = self.schedule(&commands, first, &mut state.passes);
+        let (stamps, end) = self.schedule(&commands, first, &mut state);
         let sees_early = state.random.u32(..100) < self.platform.early_resolves_valid;
         for (command, stamp) in commands.iter().zip(stamps) {
             let mut write = |buffer: &Buffer, offset: usize, bytes: &[u8]| {
@@ -204,30 +215,49 @@ impl Machine {
         &self,
         commands: &[Command],
         first: Time,
-        passes: &mut Vec<Truth>,
+        state: &mut State,
     ) -> (Vec<Option<Time>>, Time) {
         let mut stamps = vec![None; commands.len()];
         // Where the next pass starts, how far the current one has got, and the end of all so far.
         let (mut next, mut cursor, mut end) = (first, first, first);
         let mut begun = (0, "");
+        // When the latest dispatch began, while the next may begin beside it.
+        let (mut latest_start, mut may_overlap) = (None, false);
         for (index, command) in commands.iter().enumerate() {
             match command {
-                Command::BeginPass(label, _) => (begun, cursor) = ((index, label.as_str()), next),
+                Command::BeginPass(label, slot) => {
+                    state.pass_stamps += 2 * usize::from(slot.is_some());
+                    begun = (index, label.as_str());
+                    cursor = next;
+                    latest_start = None;
+                }
+                Command::NoBarrier => may_overlap = true,
                 Command::Dispatch(duration) => {
-                    cursor += *duration;
+                    let start = latest_start
+                        .filter(|_| std::mem::take(&mut may_overlap))
+                        .unwrap_or(cursor);
+                    latest_start = Some(start);
+                    cursor = cursor.max(start + *duration + std::mem::take(&mut state.stall));
                     end = end.max(cursor);
                 }
                 Command::EndPass(_) if cursor == next && self.platform.skips_empty_passes => {}
                 Command::EndPass(_) => {
                     (stamps[begun.0], stamps[index]) = (Some(next), Some(cursor));
-                    passes.push(Truth {
+                    state.passes.push(Truth {
                         label: begun.1.into(),
                         start: next,
                         end: cursor,
                     });
                     next = cursor - (cursor - next).mul_f64(self.platform.overlap);
                 }
-                Command::Stamp(_) => stamps[index] = Some(end),
+                // wgpu resets the query first, which Mesa's drivers for cards do after all earlier work.
+                Command::Stamp(_) => {
+                    state.drains += 1;
+                    stamps[index] = Some(end);
+                    latest_start = None;
+                    may_overlap = false;
+                    cursor = end;
+                }
                 Command::Resolve(..) | Command::Copy(..) => {}
             }
         }

@@ -7,6 +7,7 @@ mod clock;
 mod machine;
 mod platform;
 mod scopes;
+mod sharing;
 mod traced;
 
 use platform::{METAL, Platform, VULKAN_CARD};
