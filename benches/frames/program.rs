@@ -27,7 +27,8 @@ const UNSAMPLED: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-00
 struct Gpu {
     device: wgpu::Device,
     queue: wgpu::Queue,
-    pipeline: wgpu::ComputePipeline,
+    /// They are used in turn.
+    pipelines: Vec<wgpu::ComputePipeline>,
     bindings: Option<wgpu::BindGroup>,
 }
 
@@ -47,22 +48,46 @@ impl Gpu {
                 "var x = out; for (var i = 0u; i < {steps}u; i++) {{ x = (x ^ (x >> 7u)) * 747796405u + i; }} out = x;"
             ),
         };
-        let source = format!(
-            "@group(0) @binding(0) var<storage, read_write> out: u32;
-             @compute @workgroup_size(1) fn {KERNEL}() {{ {body} }}"
-        );
+        let kernels = if subject.work == Work::VariedKernels {
+            16
+        } else {
+            1
+        };
+        let mut source = "@group(0) @binding(0) var<storage, read_write> out: u32;".to_owned();
+        for number in 0..kernels {
+            source += &format!("@compute @workgroup_size(1) fn {KERNEL}{number}() {{ {body} }}");
+        }
         let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
             label: None,
             source: wgpu::ShaderSource::Wgsl(source.into()),
         });
-        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
             label: None,
-            layout: None,
-            module: &module,
-            entry_point: Some(KERNEL),
-            compilation_options: Default::default(),
-            cache: None,
+            entries: &[wgpu::BindGroupLayoutEntry {
+                binding: 0,
+                visibility: wgpu::ShaderStages::COMPUTE,
+                ty: wgpu::BindingType::Buffer {
+                    ty: wgpu::BufferBindingType::Storage { read_only: false },
+                    has_dynamic_offset: false,
+                    min_binding_size: wgpu::BufferSize::new(4),
+                },
+                count: None,
+            }],
         });
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            bind_group_layouts: &[Some(&layout)],
+            ..Default::default()
+        });
+        let pipeline = |number| {
+            device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: None,
+                layout: is_bound.then_some(&pipeline_layout),
+                module: &module,
+                entry_point: Some(&format!("{KERNEL}{number}")),
+                compilation_options: Default::default(),
+                cache: None,
+            })
+        };
         let bind = || {
             let output = device.create_buffer(&wgpu::BufferDescriptor {
                 label: None,
@@ -72,7 +97,7 @@ impl Gpu {
             });
             device.create_bind_group(&wgpu::BindGroupDescriptor {
                 label: None,
-                layout: &pipeline.get_bind_group_layout(0),
+                layout: &layout,
                 entries: &[wgpu::BindGroupEntry {
                     binding: 0,
                     resource: output.as_entire_binding(),
@@ -81,9 +106,9 @@ impl Gpu {
         };
         Ok(Self {
             bindings: is_bound.then(bind),
+            pipelines: (0..kernels).map(pipeline).collect(),
             device,
             queue,
-            pipeline,
         })
     }
 
@@ -93,11 +118,16 @@ impl Gpu {
 
     fn dispatch(&self, pass: &mut wgpu::ComputePass<'_>, dispatches: usize) {
         if dispatches != 0 {
-            pass.set_pipeline(&self.pipeline);
+            pass.set_pipeline(&self.pipelines[0]);
             if let Some(bindings) = &self.bindings {
                 pass.set_bind_group(0, bindings, &[]);
             }
-            (0..dispatches).for_each(|_| pass.dispatch_workgroups(1, 1, 1));
+            for pipeline in self.pipelines.iter().cycle().take(dispatches) {
+                if self.pipelines.len() > 1 {
+                    pass.set_pipeline(pipeline);
+                }
+                pass.dispatch_workgroups(1, 1, 1);
+            }
         }
     }
 
@@ -163,7 +193,10 @@ impl Program {
             Work::EmptyPasses => (size - 1, 0),
             Work::FullPasses => (size - 1, 1),
             Work::ShortPasses => (size, 1),
-            Work::Dispatches | Work::UnboundDispatches | Work::ShortKernels => (1, size),
+            Work::Dispatches
+            | Work::UnboundDispatches
+            | Work::ShortKernels
+            | Work::VariedKernels => (1, size),
         };
         let labels = LABELS.into_iter().cycle().take(passes);
 

@@ -40,7 +40,9 @@ pub enum Work {
     UnboundDispatches,
     /// One pass of dispatches that take 5 µs each, as a real card's often do.
     ShortKernels,
-    /// The same, each in a pass of its own.
+    /// The same, with sixteen kernels in turn.
+    VariedKernels,
+    /// Each in a pass of its own.
     ShortPasses,
 }
 
@@ -79,7 +81,10 @@ impl Subject {
     }
 
     pub fn has_short_kernels(self) -> bool {
-        matches!(self.work, Work::ShortKernels | Work::ShortPasses)
+        matches!(
+            self.work,
+            Work::ShortKernels | Work::VariedKernels | Work::ShortPasses
+        )
     }
 
     pub fn is_counted_by_summaries(self) -> bool {
@@ -161,6 +166,7 @@ pub fn rows() -> Vec<Row> {
         for (what, mode, work, target) in [
             ("the process, 5 µs kernels", Sampled, ShortKernels, Some(1.15)),
             ("the process, 5 µs kernels, unsampled", Unsampled, ShortKernels, Some(1.05)),
+            ("the process, 16 such kernels in turn", Sampled, VariedKernels, None),
             ("the process, 5 µs kernels in a pass each", Sampled, ShortPasses, None),
             ("the process, the same, unsampled", Unsampled, ShortPasses, None),
         ] {

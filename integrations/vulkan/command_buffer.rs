@@ -19,7 +19,7 @@ use crate::hardware::QueryReset;
 use crate::lavapipe::{Lavapipe, Rendered};
 use crate::naming::{Name, Origin};
 use crate::objects::RenderPass;
-use crate::recording::{Contents, Item, Recording};
+use crate::recording::{Contents, Item, Recording, join_dispatches, size_of_work};
 use crate::sharing::{KernelKey, Planner};
 use crate::timer::{FULL_DETAIL, Timer};
 use crate::vk::{self, Handle};
@@ -268,6 +268,7 @@ impl CommandBuffer {
             kind,
             ends_step: false,
             expected_ns: 0,
+            repeats: 0,
         };
         self.recording.contents.has_kernels |= !matches!(kind, Kind::Copy { .. });
         self.step_end = Some(self.recording.items.len());
@@ -321,6 +322,9 @@ impl CommandBuffer {
             let ended = planner.end_step(&timer.kernel_times);
             work.expected_ns = ended.expected_ns;
             *step = Some(ended);
+            if index + 1 == self.recording.items.len() {
+                self.recording.merge_last_step();
+            }
         }
     }
 
@@ -484,26 +488,4 @@ impl CommandBuffer {
         self.has_own_timestamp = true;
         self.recording.items.push(Item::OwnTimestamp { is_start });
     }
-}
-
-/// In workgroups, or in bytes for a copy.
-fn size_of_work(kind: Kind) -> Option<u64> {
-    match kind {
-        Kind::Dispatches { workgroups, .. } => workgroups,
-        Kind::Copy { size, .. } => size,
-        Kind::RenderPass | Kind::Other => None,
-    }
-}
-
-/// Two runs of dispatches as one.
-fn join_dispatches(first: Kind, second: Kind) -> Option<Kind> {
-    let (Kind::Dispatches { count, .. }, Kind::Dispatches { count: more, .. }) = (first, second)
-    else {
-        return None;
-    };
-    let sizes = size_of_work(first).zip(size_of_work(second));
-    Some(Kind::Dispatches {
-        count: count.saturating_add(more),
-        workgroups: sizes.map(|(first, second)| first.saturating_add(second)),
-    })
 }

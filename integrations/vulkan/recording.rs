@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::abi::Answer;
-use crate::sharing::Step;
+use crate::sharing::{MERGE_REACH, Step};
 use crate::storage::Queries;
-use crate::wire::{Untimed, Work};
+use crate::wire::{Kind, Untimed, Work};
 
 pub enum Item {
     /// The span and the thread that recorded the work which follows.
@@ -82,6 +82,36 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// Folds the last item, which ends a step, into an earlier run of the same dispatch in its group.
+    #[inline]
+    pub fn merge_last_step(&mut self) {
+        let [
+            earlier @ ..,
+            Item::Work {
+                work: last,
+                step: Some(last_step),
+            },
+        ] = &mut self.items[..]
+        else {
+            return;
+        };
+        for item in earlier.iter_mut().rev().take(MERGE_REACH) {
+            let Item::Work { work, step } = item else {
+                return;
+            };
+            if let Some(step) = step
+                && let Some(both) = join_dispatches(work.kind, last.kind)
+                && step.absorb(last_step)
+            {
+                work.kind = both;
+                work.expected_ns = step.expected_ns;
+                work.repeats += 1;
+                self.items.pop();
+                return;
+            }
+        }
+    }
+
     /// Gives its queries back, and keeps about as much memory as it used.
     pub fn clear(&mut self) {
         let room = 2 * self.items.len().max(2);
@@ -91,4 +121,26 @@ impl Recording {
         self.contents = Contents::default();
         *self.has_run.get_mut() = false;
     }
+}
+
+/// In workgroups, or in bytes for a copy.
+pub fn size_of_work(kind: Kind) -> Option<u64> {
+    match kind {
+        Kind::Dispatches { workgroups, .. } => workgroups,
+        Kind::Copy { size, .. } => size,
+        Kind::RenderPass | Kind::Other => None,
+    }
+}
+
+/// Two runs of dispatches as one.
+pub fn join_dispatches(first: Kind, second: Kind) -> Option<Kind> {
+    let (Kind::Dispatches { count, .. }, Kind::Dispatches { count: more, .. }) = (first, second)
+    else {
+        return None;
+    };
+    let sizes = size_of_work(first).zip(size_of_work(second));
+    Some(Kind::Dispatches {
+        count: count.saturating_add(more),
+        workgroups: sizes.map(|(first, second)| first.saturating_add(second)),
+    })
 }

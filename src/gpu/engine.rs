@@ -307,7 +307,7 @@ impl Engine {
         for scope in scopes {
             match scope.timing {
                 Timing::Invalid(found) => fault = fault.or(Some((found, &scope.label))),
-                Timing::Lost => lost += 1,
+                Timing::Lost => lost += scope.work.runs(),
                 _ => {}
             }
         }

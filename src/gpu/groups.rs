@@ -1,8 +1,9 @@
 //! Divides the time of a group among its members.
 //!
 //! A group is a run of short kernels or copies that had one pair of timestamps between them, as
-//! [`sharing`](super::sharing) plans. Each member is an ordinary scope, so counts are exact. Its time
-//! is a share of the group's, in proportion to how long it usually takes, and is marked as an estimate.
+//! [`sharing`](super::sharing) plans. Each member is an ordinary scope, which also stands for any
+//! repeats of its kernel, so counts are exact. Its time is a share of the group's, in proportion to how
+//! long it usually takes, and is marked as an estimate.
 //!
 //! If the group ran long, nothing tells which member was slow. The group then gets a scope of its own
 //! with the time that was measured, and that scope can be an outlier.
@@ -31,7 +32,7 @@ impl Groups {
         let is_work = |&index: &usize| scopes[index].timing != Timing::Untimed;
         let work = Vec::from_iter((0..scopes.len()).filter(is_work));
         let groups = work.chunk_by(|_, &next| scopes[next].timing == Timing::Shared);
-        for members in Vec::from_iter(groups.filter(|members| members.len() > 1)) {
+        for members in Vec::from_iter(groups.filter(|members| runs(scopes, members) > 1)) {
             let timing = scopes[members[0]].timing;
             let Timing::Placed(whole) = timing else {
                 for &member in members {
@@ -74,7 +75,7 @@ impl Groups {
             let mut scope = scope_for_all(scopes, members);
             scope.timing = Timing::Placed(whole);
             scope.work.long_group = Some(LongGroup::Whole {
-                members: members.len() as u64,
+                members: runs(scopes, members),
                 excess_ns: if is_unusual { excess_ns } else { 0 },
             });
             for &index in members {
@@ -83,6 +84,13 @@ impl Groups {
             scopes.push(scope);
         }
     }
+}
+
+fn runs(scopes: &[Scope], members: &[usize]) -> u64 {
+    members
+        .iter()
+        .map(|&member| scopes[member].work.runs())
+        .sum()
 }
 
 fn expected_ns(scopes: &[Scope], members: &[usize]) -> impl Iterator<Item = u64> {

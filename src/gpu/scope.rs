@@ -92,12 +92,18 @@ pub(crate) struct Work {
     /// For a member of a group, how long it usually takes. With zero, it gets what the others leave over.
     #[cfg_attr(not(any(traced_instance, vulkan_receiver)), expect(dead_code))]
     pub expected_ns: u32,
+    /// How many more runs of the same kernel in its group it stands for. It has their time and dispatches.
+    pub repeats: u32,
     pub long_group: Option<LongGroup>,
     /// Further attributes. They cannot replace the built-in ones.
     pub attributes: Option<Box<Attributes>>,
 }
 
 impl Work {
+    pub fn runs(&self) -> u64 {
+        u64::from(self.repeats) + 1
+    }
+
     /// The host waits for the device.
     #[cfg(gpu_readback)]
     pub fn sync() -> Self {

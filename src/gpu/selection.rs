@@ -60,6 +60,10 @@ pub(super) struct Verdict {
 }
 
 impl Verdict {
+    pub fn is_estimate(&self, scope: &Scope) -> bool {
+        self.estimated.any() || scope.work.repeats != 0
+    }
+
     fn duration_ns(&self) -> u64 {
         self.interval.map_or(0, Interval::duration_ns)
     }
@@ -200,8 +204,12 @@ impl Selector {
             None if !verdict.has_children && !is_covered => verdict.untimed = dispatches.max(1),
             _ => {}
         }
-        if verdict.estimated.any() {
-            verdict.own_work = verdict.own_work.map(Runs::into_estimate);
+        if verdict.is_estimate(scope) {
+            let one_run = |runs: Runs| Runs {
+                max_ns: runs.max_ns / scope.work.runs(),
+                ..runs
+            };
+            verdict.own_work = verdict.own_work.map(one_run).map(Runs::into_estimate);
         }
     }
 
@@ -209,18 +217,19 @@ impl Selector {
     fn measure(&mut self, scopes: &[Scope], index: usize, now_ns: u64) {
         let (scope, verdict) = (&scopes[index], &mut self.verdicts[index]);
         let context = verdict.root.and_then(|root| scopes[root].context.as_ref());
+        let runs = scope.work.runs();
         let Some((interval, context)) = verdict.interval.zip(context) else {
             match scope.timing {
                 Timing::Untimed => self.counts.untimed += 1,
                 Timing::Invalid(_) => {
-                    self.counts.measured += 1;
-                    self.counts.invalid += 1;
+                    self.counts.measured += runs;
+                    self.counts.invalid += runs;
                 }
-                _ => self.count_lost(1),
+                _ => self.count_lost(runs),
             }
             return;
         };
-        self.counts.measured += 1;
+        self.counts.measured += runs;
         let duration_ns = interval.duration_ns();
         if let Some(LongGroup::Whole { excess_ns, .. }) = scope.work.long_group {
             verdict.label = self.labels.note_run(scope.work.kind, LONG_GROUPS, now_ns);
@@ -234,8 +243,9 @@ impl Selector {
         verdict.label = self.labels.note_run(scope.work.kind, &scope.label, now_ns);
         let label = &mut self.labels.known[verdict.label];
         let row = &mut self.labels.table.rows[label.row.index];
-        if verdict.estimated.any() {
-            return row.record_estimate(duration_ns);
+        if verdict.is_estimate(scope) {
+            label.recent_runs = label.recent_runs.saturating_add(scope.work.repeats);
+            return row.record_estimate(runs, duration_ns);
         }
         let median_ns = row.record(duration_ns);
         if !label.row.is_shared {
@@ -306,8 +316,9 @@ impl Selector {
             let is_tie = duration_ns == cut_off_ns && ties_left != 0;
             ties_left -= usize::from(is_tie);
             let is_telling = || duration_ns >= threshold_ns && self.rank(verdict).is_telling();
+            let work = &scopes[index].work;
             let may_have_span =
-                has_budget && scopes[index].work.long_group != Some(LongGroup::Member);
+                has_budget && work.repeats == 0 && work.long_group != Some(LongGroup::Member);
             let export = verdict.export
                 || may_have_span && (duration_ns > cut_off_ns || is_tie || is_telling());
             let (parent, omitted_inside) = (verdict.parent, verdict.omitted.count);
@@ -315,11 +326,11 @@ impl Selector {
             if export {
                 self.counts.exported += 1;
             } else {
-                self.counts.omitted += 1;
+                self.counts.omitted += work.runs();
             }
             match parent.map(|parent| &mut self.verdicts[parent]) {
                 Some(parent) if export => parent.export = true,
-                Some(parent) => parent.omitted.count += 1 + omitted_inside,
+                Some(parent) => parent.omitted.count += work.runs() + omitted_inside,
                 None => {}
             }
         }

@@ -19,6 +19,8 @@ const SLOTS_PER_BUCKET: usize = 4;
 const REFRESH_STEPS: u64 = 128;
 /// How many more runs are timed apart after a kernel's first one, or after one that was long.
 const RUNS_TO_WATCH: u64 = 4;
+/// A step is [merged](Step::absorb) only with one of so many before it.
+pub const MERGE_REACH: usize = 32;
 /// A run that takes this many times its estimate may have been stalled by something else.
 const SURPRISE: u32 = 4;
 
@@ -67,8 +69,24 @@ pub struct Step {
     /// before a step when it has seen only this much.
     place: KernelKey,
     has_several_kernels: bool,
-    /// Zero if it has never been timed apart.
+    /// Of all its runs. Zero if it has never been timed apart.
     pub expected_ns: u32,
+    runs: u32,
+}
+
+impl Step {
+    /// Takes over a later step of its group if that is the same kernel, and returns whether it did.
+    /// Nothing could tell their times apart, so they need only one record.
+    #[inline]
+    pub fn absorb(&mut self, later: &Self) -> bool {
+        let is_known_kernel = |step: &Self| !step.has_several_kernels && step.expected_ns != 0;
+        let is_repeat = self.key == later.key && is_known_kernel(self) && is_known_kernel(later);
+        if is_repeat {
+            self.expected_ns = self.expected_ns.saturating_add(later.expected_ns);
+            self.runs = self.runs.saturating_add(later.runs);
+        }
+        is_repeat
+    }
 }
 
 /// What is known about one key. It fits in one word, with the key's tag.
@@ -144,7 +162,7 @@ impl KernelTimes {
 
     /// Takes in the time between two timestamps, and the steps that ran in it.
     pub fn learn(&self, steps: &[Step], duration_ns: u64) {
-        if let [step] = steps {
+        if let [step @ Step { runs: 1, .. }] = steps {
             self.add_run(step.key, duration_ns);
             if step.has_several_kernels || self.find(step.place).is_some() {
                 self.add_run(step.place, duration_ns);
@@ -153,13 +171,14 @@ impl KernelTimes {
         }
         let expected_ns = steps.iter().map(|step| u64::from(step.expected_ns)).sum();
         let is_long = has_run_long(duration_ns, expected_ns, self.threshold_ns);
+        let all_runs: u64 = steps.iter().map(|step| u64::from(step.runs)).sum();
         for step in steps {
             if is_long || step.expected_ns == 0 {
-                let runs = self.runs_to_watch(duration_ns / steps.len() as u64);
+                let runs = self.runs_to_watch(duration_ns / all_runs.max(1));
                 for key in [step.key, step.place] {
                     self.update(key, |entry| {
                         if entry.estimate_ns == 0 {
-                            entry.estimate_ns = step.expected_ns;
+                            entry.estimate_ns = step.expected_ns / step.runs.max(1);
                         }
                         entry.watch(runs);
                     });
@@ -264,6 +283,7 @@ impl Planner {
                 place: KernelKey::default(),
                 has_several_kernels: false,
                 expected_ns: 0,
+                runs: 1,
             },
             is_apart: true,
             group_ns: 0,
@@ -298,6 +318,7 @@ impl Planner {
             place,
             has_several_kernels: false,
             expected_ns: alone.unwrap_or_default().estimate_ns,
+            runs: 1,
         };
         needs_stamp
     }

@@ -77,7 +77,7 @@ fn add_details(
     source.device.describe(out);
     out.set(slow_key, duration_ns > slow_us.saturating_mul(1_000));
     out.set(keys::TIMING, interval.source.name());
-    if verdict.estimated.any() {
+    if verdict.is_estimate(scope) {
         out.set(keys::ESTIMATED, true);
     }
     if interval.below_resolution {

@@ -193,9 +193,9 @@ impl Durations {
         earlier_median_ns
     }
 
-    /// Adds a duration that was apportioned. It has no part in the maximum or the quantiles.
-    pub fn record_estimate(&mut self, duration_ns: u64) {
-        self.count += 1;
+    /// Adds runs whose time was apportioned. That has no part in the maximum or the quantiles.
+    pub fn record_estimate(&mut self, runs: u64, duration_ns: u64) {
+        self.count += runs;
         self.total_ns = self.total_ns.saturating_add(duration_ns);
     }
 

@@ -42,6 +42,13 @@ impl OpenSpans {
         self.find_current(registrys_current, |key| self.as_parent(key))
     }
 
+    /// Whether the span that this thread entered last is one of these. If so, a caller that has this
+    /// pipeline need not ask the subscriber for it again.
+    #[inline]
+    pub(crate) fn has_innermost_span(&self) -> bool {
+        entered::innermost(self.pipeline).is_some()
+    }
+
     /// The parent for work that names the `tracing` span `key` as its parent.
     pub(crate) fn explicit_parent(&self, key: SpanKey) -> Option<SpanContext> {
         self.find_nearest(key, |key| self.as_parent(key))

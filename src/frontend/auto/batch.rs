@@ -5,13 +5,14 @@ use std::sync::{Arc, Weak};
 
 use super::queries::{BLOCK, Pair, Taken};
 use super::readback::{Delivery, Readback, Written};
-use super::timeline::Timeline;
+use super::timeline::{Added, Timeline};
 use super::timer::{Collector, Route};
 use super::wgpu::custom::{DispatchCommandEncoder, DispatchQueue};
-use crate::frontend::naming::Claims;
-use crate::frontend::tree::ScopeTree;
+use crate::frontend::labels::Role;
+use crate::frontend::naming::{Claims, StableHash};
+use crate::frontend::tree::{Position, ScopeTree};
 use crate::gpu::sharing::KernelKey;
-use crate::gpu::{Engine, Loss, Scope, Storage, Timing, Window, loss};
+use crate::gpu::{Engine, Loss, Scope, Storage, Timing, Window, Work, loss};
 use crate::pipeline::Handle;
 use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
@@ -47,17 +48,73 @@ impl Batch {
         }
     }
 
-    /// Two queries for a pass, or it counts that as lost.
-    pub fn take_pair(&mut self) -> Option<Pair> {
-        take_pair(&mut self.queries, &self.collector)
+    /// Adds a pass with a pair of queries, or counts it as lost.
+    pub fn add_pass(
+        &mut self,
+        at: Position<'_>,
+        label: &str,
+        work: Work,
+        role: Role,
+    ) -> Option<(usize, Pair)> {
+        let Some(pair) = take_pair(&mut self.queries, &self.collector) else {
+            self.note_untimed(at);
+            return None;
+        };
+        Some((self.scopes.add(at, label, work, role), pair))
     }
 
-    /// See [`Timeline::add`]. Work that finds no query is counted as lost.
+    /// Adds a dispatch or a copy. Returns false if there was no query for it, and counts it as lost.
     #[inline]
-    pub fn time(&mut self, parent: &SpanContext, key: Option<KernelKey>) -> Option<u32> {
-        (self.timeline).add(parent, key, || {
+    pub fn add_work(
+        &mut self,
+        at: Position<'_>,
+        label: &str,
+        key: Option<KernelKey>,
+        mut work: Work,
+        role: impl FnOnce() -> Role,
+    ) -> bool {
+        match self.time(at.parent, key, work.dispatches.count != 0) {
+            Some(Added::New { expected_ns }) => {
+                work.expected_ns = expected_ns;
+                let scope = self.scopes.add(at, label, work, role());
+                self.timeline.give_last_to(scope);
+            }
+            Some(Added::Repeat { scope, expected_ns }) => {
+                let earlier = &mut self.scopes.entries[scope].work;
+                earlier.expected_ns = expected_ns;
+                earlier.repeats += 1;
+                earlier.dispatches.add(work.dispatches);
+            }
+            None => return false,
+        }
+        true
+    }
+
+    /// Has a pass with no work in it share timestamps as short work does.
+    pub fn time_empty_pass(&mut self, scope: usize) {
+        let parent = self.scopes.parent_of(scope).clone();
+        let key = key_of(self.scopes.label(scope), 0);
+        if let Some(Added::New { expected_ns }) = self.time(&parent, Some(key), false) {
+            self.scopes.entries[scope].work.expected_ns = expected_ns;
+            self.timeline.give_last_to(scope);
+        }
+    }
+
+    #[inline]
+    fn time(
+        &mut self,
+        parent: &SpanContext,
+        key: Option<KernelKey>,
+        is_dispatch: bool,
+    ) -> Option<Added> {
+        (self.timeline).add(parent, key, is_dispatch, || {
             take_pair(&mut self.queries, &self.collector)
         })
+    }
+
+    /// Notes in its parent's summary that some work has no scope.
+    pub fn note_untimed(&self, at: Position<'_>) {
+        self.engine.note_untimed(&self.handle, at.parent.clone(), 1);
     }
 
     #[inline]
@@ -135,6 +192,10 @@ impl Batch {
             scope.label.shrink_to(MAX_KEPT_LABEL_BYTES);
         }
     }
+}
+
+pub(super) fn key_of(label: &str, size: u64) -> KernelKey {
+    KernelKey::new(StableHash::of(label).finish().into(), size)
 }
 
 fn take_pair(queries: &mut Taken, collector: &Weak<Collector>) -> Option<Pair> {

@@ -31,6 +31,7 @@ mod facts;
 mod instance;
 mod late;
 mod names;
+mod parents;
 mod pass;
 mod queries;
 mod queue;

@@ -1,20 +1,17 @@
 //! The scopes of one encoder: which are timed, under which span, and inside which others.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::batch::Batch;
+use super::batch::{Batch, key_of};
+use super::parents::Parents;
 use super::queries::{Pair, Query, Site};
 use super::timer::Collector;
 use super::wgpu::custom::DispatchQuerySet;
-use crate::frontend::engine::Chooser;
 use crate::frontend::labels::Role;
-use crate::frontend::naming::{LabelStack, Name, StableHash};
+use crate::frontend::naming::{LabelStack, Name, Origin};
 use crate::frontend::tree::Position;
 use crate::gpu::sharing::KernelKey;
 use crate::gpu::{Dispatches, ScopeKind, Work};
-use crate::pipeline::Handle;
-use crate::record::SpanContext;
 use crate::sys::thread;
 
 #[derive(Debug)]
@@ -40,10 +37,7 @@ pub(super) struct Recording {
     batch: Option<Batch>,
     groups: LabelStack,
     pass: Option<OpenPass>,
-    /// The trace, or the decision against one, for work that is recorded in no span.
-    own_trace: OnceCell<Option<SpanContext>>,
-    /// The last work was not sampled, and the engine knows that there has been such work.
-    was_unsampled: bool,
+    parents: Parents,
     /// Nothing is timed while this is above zero: the program is timing it by hand.
     muted: u32,
 }
@@ -56,8 +50,7 @@ impl Recording {
             batch: None,
             groups: LabelStack::default(),
             pass: None,
-            own_trace: OnceCell::new(),
-            was_unsampled: false,
+            parents: Parents::default(),
             muted: 0,
         }
     }
@@ -87,6 +80,9 @@ impl Recording {
         if let Some(pass) = &mut self.pass {
             pass.inner_groups += 1;
         }
+        if let Some(batch) = &mut self.batch {
+            batch.timeline.end_siblings();
+        }
     }
 
     pub fn pop_group(&mut self) {
@@ -98,6 +94,7 @@ impl Recording {
         self.groups.end();
         if let Some(batch) = &mut self.batch {
             batch.scopes.forget_ended_labels(&self.groups);
+            batch.timeline.end_siblings();
         }
     }
 
@@ -118,22 +115,22 @@ impl Recording {
 
     /// Adds a copy, or other work that the encoder times. Returns whether it will be timed.
     pub fn add_command(&mut self, label: &str, work: impl FnOnce(&Collector) -> Work) -> bool {
-        let Some(parent) = self.parent_if_timed(ScopeKind::Transfer) else {
+        let Some((at, batch, collector)) = self.position(ScopeKind::Transfer) else {
             self.end_chain();
             return false;
         };
-        let work = work(&self.collector);
-        if !self.collector.can_time(Site::Encoder) {
-            self.collector.explain_untimed(Site::Encoder);
-            self.add_scope(&parent, label, work, Role::Other);
+        let work = work(collector);
+        if !collector.can_time(Site::Encoder) {
+            collector.explain_untimed(Site::Encoder);
+            batch.scopes.add(at, label, work, Role::Other);
             return false;
         }
         let bytes = work.transfer.and_then(|(_, bytes)| bytes);
         let key = bytes.map(|bytes| key_of(label, bytes));
-        self.leave_pass();
-        let is_timed = self.add_timed(&parent, label, key, work, Role::Other);
+        batch.timeline.leave_pass();
+        let is_timed = batch.add_work(at, label, key, work, Role::default);
         if !is_timed {
-            self.note_untimed(parent);
+            batch.note_untimed(at);
         }
         is_timed
     }
@@ -141,13 +138,15 @@ impl Recording {
     /// Returns the queries for the pass's own timestamps.
     pub fn begin_render_pass(&mut self, label: &str, work: Work) -> Option<Pair> {
         self.end_chain();
-        let parent = self.parent_if_timed(ScopeKind::Kernel)?;
-        let (scope, pair) = self.add_pass(parent, Site::PassBoundary, label, work, Role::Other)?;
-        self.batch
-            .as_mut()?
-            .timeline
-            .time_pass(scope, pair.as_ref()?);
-        pair
+        let (at, batch, collector) = self.position(ScopeKind::Kernel)?;
+        if !collector.can_time(Site::PassBoundary) {
+            collector.explain_untimed(Site::PassBoundary);
+            batch.scopes.add(at, label, work, Role::Other);
+            return None;
+        }
+        let (scope, pair) = batch.add_pass(at, label, work, Role::Other)?;
+        batch.timeline.time_pass(scope, &pair);
+        Some(pair)
     }
 
     /// The index of the scope that was added last.
@@ -180,27 +179,27 @@ impl Recording {
             dispatches: Dispatches::default(),
         };
         let mut own_pair = None;
-        match (self.parent_if_timed(ScopeKind::Kernel), &mut self.batch) {
-            (Some(parent), Some(batch)) => {
-                pass.is_in_chain = batch.timeline.begin_compute_pass();
-                if pass.is_in_chain {
-                    batch.timeline.leave_pass();
-                    pass.scope = self.add_scope(&parent, name, Work::default(), role);
-                } else {
-                    batch.timeline.end_chain();
-                    let added = self.add_pass(parent, site, name, Work::default(), role);
-                    if let (Some((scope, Some(pair))), Some(batch)) = (&added, &mut self.batch) {
-                        batch
-                            .timeline
-                            .time_compute_pass(*scope, pair, site == Site::Encoder);
-                    }
-                    (pass.scope, own_pair) = added.unzip();
-                }
+        if let Some((at, batch, collector)) = self.position(ScopeKind::Kernel) {
+            pass.is_in_chain = batch.timeline.begin_compute_pass();
+            if pass.is_in_chain {
+                batch.timeline.leave_pass();
+                pass.scope = Some(batch.scopes.add(at, name, Work::default(), role));
+            } else if !collector.can_time(site) {
+                collector.explain_untimed(site);
+                pass.scope = Some(batch.scopes.add(at, name, Work::default(), role));
+            } else if let Some((scope, pair)) = batch.add_pass(at, name, Work::default(), role) {
+                batch
+                    .timeline
+                    .time_compute_pass(scope, &pair, site == Site::Encoder);
+                pass.scope = Some(scope);
+                own_pair = Some(pair);
             }
-            _ => self.end_chain(),
+        }
+        if pass.scope.is_none() {
+            self.end_chain();
         }
         self.pass = Some(pass);
-        own_pair?.filter(|_| site == Site::PassBoundary)
+        own_pair.filter(|_| site == Site::PassBoundary)
     }
 
     pub fn dispatch(&mut self, pipeline: Option<&Name>, dispatches: Dispatches) {
@@ -214,8 +213,11 @@ impl Recording {
         if !self.collector.can_time(Site::InsidePass) {
             return;
         }
+        let is_in_chain = pass.is_in_chain;
+        let invented = pipeline.filter(|name| name.origin == Origin::Invented);
+        let encoder_label = invented.and_then(|_| self.encoder_label.clone());
         if let Some(name) = pipeline
-            && let Some(parent) = self.parent_if_timed(ScopeKind::Kernel)
+            && let Some((at, batch, _)) = self.position(ScopeKind::Kernel)
         {
             let size = if dispatches.indirect {
                 u64::MAX
@@ -223,12 +225,11 @@ impl Recording {
                 dispatches.workgroups
             };
             let key = KernelKey::new(name.identity.into(), size);
-            let role = Role::of_work(name, false, self.encoder_label.as_ref());
-            let is_timed =
-                self.add_timed(&parent, &name.text, Some(key), Work::of(dispatches), role);
+            let role = || Role::of_work(name, false, encoder_label.as_ref());
+            let is_timed = batch.add_work(at, &name.text, Some(key), Work::of(dispatches), role);
             // Otherwise its pass has either timed it, or been counted in its place.
-            if !is_timed && self.pass.as_ref().is_some_and(|pass| pass.is_in_chain) {
-                self.note_untimed(parent);
+            if !is_timed && is_in_chain {
+                batch.note_untimed(at);
             }
         } else if let Some(batch) = &mut self.batch {
             batch.add_untimed();
@@ -244,7 +245,12 @@ impl Recording {
         batch.scopes.entries[index].work.dispatches = pass.dispatches;
         let children = batch.scopes.entries.len() - (index + 1);
         if pass.dispatches.count == 0 {
-            end_empty_pass(batch, index, self.collector.skips_empty_passes());
+            // Metal writes no timestamp for a pass that does nothing, and that is not a fault.
+            if self.collector.skips_empty_passes() {
+                batch.timeline.leave_untimed(index);
+            } else if batch.timeline.shares_stamps() {
+                batch.time_empty_pass(index);
+            }
         } else if children == 0 && pass.is_in_chain {
             // None of its work was timed.
             batch.scopes.entries.pop();
@@ -270,150 +276,31 @@ impl Recording {
     /// Ends the recording. A pass that the program has left open records nothing more.
     pub fn finish(&mut self) -> Option<Batch> {
         self.muted = u32::MAX;
-        self.own_trace.take();
+        self.parents = Parents::default();
         let batch = self.batch.take();
         // With a pass still open, wgpu refuses the whole command buffer.
         batch.filter(|_| self.pass.take().is_none())
     }
 
-    fn leave_pass(&mut self) {
-        if let Some(batch) = &mut self.batch {
-            batch.timeline.leave_pass();
-        }
-    }
-
-    /// The scope of the open pass, and how many debug groups are outside it.
-    fn timed_pass(&self) -> Option<(usize, usize)> {
-        let pass = self.pass.as_ref()?;
-        Some((pass.scope?, pass.outer_groups))
-    }
-
-    /// The parent of work that is recorded now, if that is to be timed. There is then a batch.
+    /// Where work that is recorded now goes, if it is to be timed.
     #[inline]
-    fn parent_if_timed(&mut self, kind: ScopeKind) -> Option<SpanContext> {
+    fn position(&mut self, kind: ScopeKind) -> Option<(Position<'_>, &mut Batch, &Collector)> {
         if self.muted != 0 {
             return None;
         }
-        let handle = self.collector.engine.handle()?;
-        if handle.is_suspended() {
-            return None;
-        }
-        let parent = match Chooser::of_this_thread() {
-            Some(chooser) => chooser.parent(&handle, kind)?,
-            None => self.current_parent(&handle, self.timed_pass().map(|(scope, _)| scope))?,
-        };
+        let pass = self
+            .pass
+            .as_ref()
+            .and_then(|pass| Some((pass.scope?, pass.outer_groups)));
+        let of_pass = || Some(self.batch.as_ref()?.scopes.parent_of(pass?.0).clone());
+        let (handle, parent) = self.parents.find(&self.collector.engine, kind, of_pass)?;
         let batch = (self.batch).get_or_insert_with(|| Batch::new(&self.collector, handle.clone()));
-        (batch.handle.id() == handle.id()).then_some(parent)
-    }
-
-    #[inline]
-    fn add_scope(
-        &mut self,
-        parent: &SpanContext,
-        label: &str,
-        work: Work,
-        role: Role,
-    ) -> Option<usize> {
         let at = Position {
             parent,
             thread_id: thread::id(),
             labels: &self.groups,
-            pass: self.timed_pass(),
+            pass,
         };
-        Some(self.batch.as_mut()?.scopes.add(at, label, work, role))
-    }
-
-    /// Returns false if there was no query for the work, which then has no scope.
-    #[inline]
-    fn add_timed(
-        &mut self,
-        parent: &SpanContext,
-        label: &str,
-        key: Option<KernelKey>,
-        mut work: Work,
-        role: Role,
-    ) -> bool {
-        let Some(expected_ns) = self
-            .batch
-            .as_mut()
-            .and_then(|batch| batch.time(parent, key))
-        else {
-            return false;
-        };
-        work.expected_ns = expected_ns;
-        if let (Some(scope), Some(batch)) =
-            (self.add_scope(parent, label, work, role), &mut self.batch)
-        {
-            batch.timeline.give_last_to(scope);
-        }
-        true
-    }
-
-    /// A scope for a pass, and a pair if the device can time it. `None` if there was no pair to be had.
-    fn add_pass(
-        &mut self,
-        parent: SpanContext,
-        site: Site,
-        label: &str,
-        work: Work,
-        role: Role,
-    ) -> Option<(usize, Option<Pair>)> {
-        let mut pair = None;
-        if self.collector.can_time(site) {
-            pair = self.batch.as_mut()?.take_pair();
-            if pair.is_none() {
-                self.note_untimed(parent);
-                return None;
-            }
-        } else {
-            self.collector.explain_untimed(site);
-        }
-        Some((self.add_scope(&parent, label, work, role)?, pair))
-    }
-
-    fn note_untimed(&self, parent: SpanContext) {
-        if let Some(batch) = &self.batch {
-            self.collector.engine.note_untimed(&batch.handle, parent, 1);
-        }
-    }
-
-    /// What work that is recorded now hangs under, if it is to be timed. `pass` is the scope around it.
-    #[inline(always)]
-    fn current_parent(&mut self, handle: &Handle, pass: Option<usize>) -> Option<SpanContext> {
-        let is_unsampled = |parent: &SpanContext| parent.is_span() && !parent.is_sampled();
-        if self.was_unsampled
-            && (handle.spans().current_parent().as_ref()).is_some_and(is_unsampled)
-        {
-            return None;
-        }
-        let sampled = self.collector.engine.sampled_parent(handle);
-        self.was_unsampled = sampled.is_none();
-        let is_in_span = match &sampled {
-            Some(context) => context.is_span(),
-            None => (handle.spans().current_parent()).is_some_and(|parent| parent.is_span()),
-        };
-        match pass {
-            _ if is_in_span => sampled,
-            Some(pass) => Some(self.batch.as_ref()?.scopes.parent_of(pass).clone()),
-            None => self.own_trace.get_or_init(|| sampled).clone(),
-        }
-    }
-}
-
-fn key_of(label: &str, size: u64) -> KernelKey {
-    KernelKey::new(StableHash::of(label).finish().into(), size)
-}
-
-fn end_empty_pass(batch: &mut Batch, scope: usize, has_no_timestamps: bool) {
-    if has_no_timestamps {
-        // That is so on Metal, and is not a fault.
-        batch.timeline.leave_untimed(scope);
-    } else if batch.timeline.shares_stamps() {
-        let parent = batch.scopes.parent_of(scope).clone();
-        let key = key_of(batch.scopes.label(scope), 0);
-        if let Some(expected_ns) = batch.time(&parent, Some(key)) {
-            batch.scopes.entries[scope].work.expected_ns = expected_ns;
-            batch.timeline.give_last_to(scope);
-        }
+        (batch.handle.id() == handle.id()).then_some((at, batch, &self.collector))
     }
 }

@@ -15,9 +15,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::queries::{Pair, Query};
-use crate::gpu::sharing::{KernelKey, KernelTimes, Planner, Step};
+use crate::gpu::sharing::{KernelKey, KernelTimes, MERGE_REACH, Planner, Step};
 use crate::gpu::{Fault, Timing, Window};
-use crate::record::SpanContext;
+use crate::record::{SpanContext, SpanId, TraceId};
 
 #[derive(Debug)]
 struct Chain {
@@ -42,6 +42,15 @@ struct Interval {
     end: Option<usize>,
 }
 
+/// What has become of some work that is timed.
+pub(super) enum Added {
+    /// It needs a scope, which is then [given](Timeline::give_last_to). It usually takes this long, or
+    /// zero if that is not known.
+    New { expected_ns: u32 },
+    /// It is one more run of this scope, whose runs usually take this long together.
+    Repeat { scope: usize, expected_ns: u32 },
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Timeline {
     /// Timestamps that the encoder or its pass has to write before its next command.
@@ -53,7 +62,7 @@ pub(super) struct Timeline {
     members: Vec<usize>,
     chain: Option<Chain>,
     /// The span that the last interval is under, while more work can join that.
-    open_under: Option<SpanContext>,
+    open_under: Option<(TraceId, SpanId)>,
     /// `None` where short work does not share timestamps.
     plan: Option<Plan>,
 }
@@ -66,6 +75,8 @@ struct Plan {
     steps: Vec<Step>,
     /// The first member of the latest compute pass.
     pass_start: Option<usize>,
+    /// The first member that a dispatch could be merged with, being in the same interval, pass and labels.
+    first_sibling: usize,
 }
 
 impl Timeline {
@@ -75,6 +86,7 @@ impl Timeline {
             times,
             steps: Vec::new(),
             pass_start: None,
+            first_sibling: 0,
         });
         Self {
             plan,
@@ -99,6 +111,7 @@ impl Timeline {
         let Some(plan) = &mut self.plan else {
             return false;
         };
+        plan.first_sibling = plan.steps.len();
         let earlier = plan.pass_start.replace(plan.steps.len());
         let steps = earlier.map_or(&[][..], |start| &plan.steps[start..]);
         let add = |sum_ns: u64, step: &Step| {
@@ -106,6 +119,13 @@ impl Timeline {
         };
         let expected_ns = steps.iter().try_fold(0, add);
         expected_ns.is_some_and(|ns| (1..plan.times.threshold_ns / 2).contains(&ns))
+    }
+
+    /// Keeps later dispatches from being merged with earlier ones, as where a debug group begins or ends.
+    pub fn end_siblings(&mut self) {
+        if let Some(plan) = &mut self.plan {
+            plan.first_sibling = plan.steps.len();
+        }
     }
 
     /// Gives a pass the pair that it writes itself.
@@ -189,24 +209,20 @@ impl Timeline {
         Some(self.due.push_mut(query).position)
     }
 
-    /// Times a dispatch or a copy, whose scope is [given](Self::give_last_to) next. It has no `key` if
-    /// nothing says beforehand how long it will take.
-    ///
-    /// Returns how long it usually takes, or zero if that is not known. `None` means that there was no
-    /// query for it.
+    /// Times a dispatch or a copy. It has no `key` if nothing says beforehand how long it will take.
+    /// `None` means that there was no query for it.
     #[inline]
     pub fn add(
         &mut self,
         parent: &SpanContext,
         key: Option<KernelKey>,
+        is_dispatch: bool,
         take_pair: impl FnOnce() -> Option<Pair>,
-    ) -> Option<u32> {
-        let may_join = self.open_under.as_ref() == Some(parent);
-        let (needs_stamp, step) = match &mut self.plan {
-            Some(plan) => plan.add(key, may_join),
-            None => (true, None),
-        };
-        if needs_stamp {
+    ) -> Option<Added> {
+        let parent = (parent.trace_id, parent.span_id);
+        let may_join = self.open_under == Some(parent);
+        let planned = self.plan.as_mut().map(|plan| plan.add(key, may_join));
+        if planned.is_none_or(|(needs_stamp, _)| needs_stamp) {
             let tick = self.stamp(take_pair);
             self.end_interval(tick);
             self.intervals.push(Interval {
@@ -214,14 +230,25 @@ impl Timeline {
                 start: tick?,
                 end: None,
             });
-            self.open_under = Some(parent.clone());
+            self.open_under = Some(parent);
+            self.end_siblings();
+        }
+        let mut expected_ns = 0;
+        if let Some((plan, (_, step))) = self.plan.as_mut().zip(planned) {
+            let siblings = plan.steps[plan.first_sibling..]
+                .iter_mut()
+                .zip(&self.members[plan.first_sibling..]);
+            for (sibling, &scope) in siblings.rev().take(MERGE_REACH) {
+                if is_dispatch && sibling.absorb(&step) {
+                    let expected_ns = sibling.expected_ns;
+                    return Some(Added::Repeat { scope, expected_ns });
+                }
+            }
+            expected_ns = plan.steps.push_mut(step).expected_ns;
         }
         self.members.push(0);
         self.intervals.last_mut()?.members.end += 1;
-        if let Some(plan) = &mut self.plan {
-            plan.steps.extend(step);
-        }
-        Some(step.map_or(0, |step| step.expected_ns))
+        Some(Added::New { expected_ns })
     }
 
     /// Keeps a dispatch that is not timed out of the intervals around it.
@@ -285,7 +312,7 @@ impl Timeline {
 impl Plan {
     /// Returns whether a timestamp must come before the work, and its step.
     #[inline]
-    fn add(&mut self, key: Option<KernelKey>, may_join: bool) -> (bool, Option<Step>) {
+    fn add(&mut self, key: Option<KernelKey>, may_join: bool) -> (bool, Step) {
         if !may_join || key.is_none() {
             self.planner.end_group();
         }
@@ -294,6 +321,6 @@ impl Plan {
         if key.is_none() {
             self.planner.end_group();
         }
-        (needs_stamp, Some(step))
+        (needs_stamp, step)
     }
 }

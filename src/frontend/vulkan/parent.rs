@@ -23,8 +23,17 @@ type SetPaused = extern "C" fn(thread_id: u64, is_paused: bool);
 /// Lets the layer put work under the span that records it. Outside `tenzr run` it does nothing.
 pub(crate) fn offer_current_span(handle: &Handle) {
     extern "C" fn ask() -> Answer {
+        /// Nearly every program has one pipeline, and looking it up costs more than the answer.
+        static FIRST: OnceLock<Handle> = OnceLock::new();
         let current = || {
+            if let Some(first) = FIRST
+                .get()
+                .filter(|first| first.spans().has_innermost_span() && !first.is_orphaned())
+            {
+                return first.spans().current_parent();
+            }
             let handle = Handle::current().filter(|handle| !handle.is_orphaned())?;
+            FIRST.get_or_init(|| handle.clone());
             let parent = handle.spans().current_parent();
             if parent.is_none() {
                 handle.spans().note_parentless_work();

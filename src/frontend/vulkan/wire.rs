@@ -260,6 +260,8 @@ wire! {
         ends_step: bool,
         /// For the last of a step, how long that step usually takes. Zero if that is not known.
         expected_ns: u32,
+        /// How many later steps of its group were the same dispatch, and are counted in it.
+        repeats: u32,
     }
 }
 

@@ -221,7 +221,11 @@ impl Intervals {
                 };
                 let is_render_pass = work.kind == Kind::RenderPass;
                 let role = Role::of_work(name, is_render_pass, work.outer_label.as_ref());
-                all.tree.add(at, &name.text, describe(work.kind), role);
+                let described = gpu::Work {
+                    repeats: work.repeats,
+                    ..describe(work.kind)
+                };
+                all.tree.add(at, &name.text, described, role);
                 all.pieces.push(Piece {
                     ends_step: work.ends_step,
                     expected_ns: work.expected_ns,

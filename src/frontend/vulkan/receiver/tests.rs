@@ -45,6 +45,7 @@ fn events(script: &str) -> Vec<Event> {
                     },
                     ends_step: !word.ends_with('&'),
                     expected_ns: 5_000,
+                    repeats: 0,
                 };
                 events.push(Event::Work { work });
                 if name == word {
