@@ -5,6 +5,7 @@
 #![cfg(all(target_os = "linux", feature = "wgpu-30-auto", feature = "cli"))]
 
 mod device_clock;
+mod independent;
 mod many_passes;
 mod overhead;
 mod placement;
@@ -19,7 +20,7 @@ mod workload;
 use tenzr::wgpu_30::wgpu;
 
 macro_rules! measure {
-    ($($module:ident: $tracing:ident),*) => {$(
+    ($($module:ident: $tracing:ident { $($more:item)* })*) => {$(
         mod $module {
             use crate::program::Tracing::$tracing as TRACING;
 
@@ -38,8 +39,26 @@ macro_rules! measure {
             fn overhead_against_the_bare_program() {
                 crate::overhead::measure(TRACING);
             }
+
+            $($more)*
         }
     )*};
 }
 
-measure!(tracer: Tracer, instance: Instance, command: Command);
+measure! {
+    tracer: Tracer {}
+    instance: Instance {
+        #[test]
+        #[ignore = "a measurement: run scripts/gpu-check"]
+        fn of_two_independent_kernels_neither_is_charged_for_the_other() {
+            crate::independent::check(TRACING);
+        }
+    }
+    command: Command {
+        #[test]
+        #[ignore = "a measurement: run scripts/gpu-check"]
+        fn of_two_independent_kernels_neither_is_charged_for_the_other() {
+            crate::independent::check(TRACING);
+        }
+    }
+}

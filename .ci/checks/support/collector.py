@@ -18,6 +18,8 @@ class Collector:
     port: int
     # As OTLP's JSON.
     spans: list[Any] = field(default_factory=list)
+    # Their bodies, which are not decoded.
+    protobuf_requests: list[bytes] = field(default_factory=list, repr=False)
 
     def settings(self) -> dict[str, str]:
         return {
@@ -44,6 +46,7 @@ def attribute(item: Any, key: str) -> Any:
 def listening(before_answer: Callable[[], None] = lambda: None) -> Iterator[Collector]:
     """A collector that takes every span."""
     spans: list[Any] = []
+    protobuf_requests: list[bytes] = []
 
     class Receiver(BaseHTTPRequestHandler):
         def handle(self) -> None:
@@ -56,15 +59,21 @@ def listening(before_answer: Callable[[], None] = lambda: None) -> Iterator[Coll
             body = self.rfile.read(length)
             if len(body) < length:
                 return
+            if self.headers["content-type"] == "application/x-protobuf":
+                protobuf_requests.append(body)
+                return self.answer(b"")
             for resource in json.loads(body).get("resourceSpans", []):
                 for scope in resource["scopeSpans"]:
                     spans.extend(scope["spans"])
+            self.answer(b"{}")
+
+        def answer(self, body: bytes) -> None:
             before_answer()
             self.send_response(200)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", "2")
+            self.send_header("content-type", self.headers["content-type"])
+            self.send_header("content-length", str(len(body)))
             self.end_headers()
-            self.wfile.write(b"{}")
+            self.wfile.write(body)
 
         def log_message(self, format: str, *args: Any) -> None:
             pass
@@ -72,7 +81,7 @@ def listening(before_answer: Callable[[], None] = lambda: None) -> Iterator[Coll
     with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield Collector(server.server_port, spans)
+            yield Collector(server.server_port, spans, protobuf_requests)
         finally:
             server.shutdown()
 
