@@ -255,8 +255,9 @@ impl Attributes {
         }
     }
 
+    /// For a key and a value of at most [`SHORT`] bytes each.
     #[inline(always)]
-    fn encode_short(out: &mut Vec<u8>, tag: u8, key: &str, value: ValueRef<'_>) {
+    pub fn encode_short(out: &mut Vec<u8>, tag: u8, key: &str, value: ValueRef<'_>) {
         out.reserve(WINDOW);
         Self::encode_short_if_room(out, tag, key, value);
     }

@@ -1,7 +1,6 @@
 //! Records to OTLP protobuf. Every exporter starts from these bytes, so all of them agree.
 
 use foldhash::HashMap;
-use tracing_core::Metadata;
 
 use crate::record::wire::{self, BYTES, Fields, span, tag};
 use crate::record::{
@@ -78,22 +77,37 @@ impl Default for Encoding {
 }
 
 impl Encoding {
-    fn no_attributes(&self) -> Attributes {
-        let mut attributes = Attributes::default();
+    /// What follows from a span's callsite and its thread. `thread_id` is zero for no thread.
+    #[cold]
+    fn describe(&self, view: &SpanView<'_>, thread_id: u64, place: &mut Place) {
+        let attributes = &mut place.attributes;
+        attributes.clear();
         attributes.set_max_len(self.max_value_len);
-        attributes
+        if let Some(callsite) = view.head.callsite {
+            if self.location {
+                attributes.set_location(callsite);
+            }
+            if self.target {
+                attributes.set(keys::TARGET, callsite.target());
+            }
+        }
+        if thread_id != 0 {
+            attributes.set(keys::THREAD_ID, thread_id);
+            if !view.texts[1].is_empty() {
+                attributes.set(keys::THREAD_NAME, view.thread_name());
+            }
+        }
+        place.thread_id = Some(thread_id);
+        view.texts[1].clone_into(&mut place.thread_name);
     }
+}
 
-    fn of_callsite(&self, callsite: &Metadata<'_>) -> Attributes {
-        let mut attributes = self.no_attributes();
-        if self.location {
-            attributes.set_location(callsite);
-        }
-        if self.target {
-            attributes.set(keys::TARGET, callsite.target());
-        }
-        attributes
-    }
+/// A callsite, with the thread that last used it, and their attributes.
+#[derive(Default)]
+struct Place {
+    thread_id: Option<u64>,
+    thread_name: Vec<u8>,
+    attributes: Attributes,
 }
 
 /// The keys that the encoder adds.
@@ -108,22 +122,20 @@ const ADDED_KEYS: [&str; 8] = [
     keys::IDLE_NS,
 ];
 
-/// Writes spans. It keeps the attributes of each callsite, and of the last thread, ready to copy.
+/// Writes spans. It keeps the attributes of each callsite and its thread ready to copy.
 pub(crate) struct Encoder {
     encoding: Encoding,
     added_key_bits: u64,
-    /// By address.
-    callsites: HashMap<usize, Attributes>,
-    thread: (u64, Vec<u8>, Attributes),
+    /// By the callsite's address, or zero for a span that has none.
+    places: HashMap<usize, Place>,
 }
 
 impl Encoder {
     pub fn new(encoding: Encoding) -> Self {
         Self {
-            thread: (0, Vec::new(), encoding.no_attributes()),
             encoding,
             added_key_bits: ADDED_KEYS.iter().fold(0, |bits, key| bits | key_bit(key)),
-            callsites: HashMap::default(),
+            places: HashMap::default(),
         }
     }
 
@@ -201,32 +213,19 @@ impl Encoder {
     #[inline]
     fn add_attributes(&mut self, view: &SpanView<'_>, out: &mut Vec<u8>) -> u32 {
         let (head, encoding, start) = (view.head, &self.encoding, out.len());
-        let mut added = 0;
-        let mut copy = |attributes: &Attributes| {
-            out.extend_from_slice(attributes.view().bytes);
-            added += attributes.view().count;
-        };
-        if let Some(callsite) = head.callsite {
-            let known = self.callsites.entry(std::ptr::from_ref(callsite).addr());
-            copy(known.or_insert_with(|| encoding.of_callsite(callsite)));
+        let address = head.callsite.map_or(0, |it| std::ptr::from_ref(it).addr());
+        let place = self.places.entry(address).or_default();
+        let has_thread = encoding.threads && head.track == Track::Host;
+        let thread_id = if has_thread { head.thread_id } else { 0 };
+        if place.thread_id != Some(thread_id) || place.thread_name != view.texts[1] {
+            encoding.describe(view, thread_id, place);
         }
-        if encoding.threads && head.track == Track::Host && head.thread_id != 0 {
-            let (id, name, attributes) = &mut self.thread;
-            if *id != head.thread_id || name != view.texts[1] {
-                *id = head.thread_id;
-                view.texts[1].clone_into(name);
-                attributes.clear();
-                attributes.set(keys::THREAD_ID, *id);
-                if !name.is_empty() {
-                    attributes.set(keys::THREAD_NAME, view.thread_name());
-                }
-            }
-            copy(attributes);
-        }
+        out.extend_from_slice(place.attributes.view().bytes);
+        let mut added = place.attributes.view().count;
         if encoding.busy_idle && head.callsite.is_some() {
             let idle_ns = head.duration_ns().saturating_sub(head.busy_ns);
-            Attributes::encode(out, span::ATTRIBUTE, keys::BUSY_NS, head.busy_ns.into());
-            Attributes::encode(out, span::ATTRIBUTE, keys::IDLE_NS, idle_ns.into());
+            Attributes::encode_short(out, span::ATTRIBUTE, keys::BUSY_NS, head.busy_ns.into());
+            Attributes::encode_short(out, span::ATTRIBUTE, keys::IDLE_NS, idle_ns.into());
             added += 2;
         }
         let is_added = |key: &[u8]| ADDED_KEYS.iter().any(|added| added.as_bytes() == key);
