@@ -62,11 +62,6 @@ fn no_kernel_ends_after_a_readback() {
 #[test]
 fn no_kernel_ends_after_the_programs_own_wait() {
     no_kernel_ends_after_its_wait(|rig, _, encoder| {
-        // Another thread's poll may take the callbacks of this work, and be held up before it runs
-        // them. They run in order, so by this one tenzr has heard what the program has.
-        let (sender, done) = std::sync::mpsc::channel();
-        encoder.on_submitted_work_done(move || sender.send(()).unwrap());
         rig.wait_for(Some(rig.queue.submit([encoder.finish()])));
-        done.recv().unwrap();
     });
 }
