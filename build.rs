@@ -64,7 +64,7 @@ fn main() {
     ]);
     rustc.args(["--crate-name=tenzr_vulkan", "--crate-type=cdylib"]);
     rustc.args(["--edition=2024", "--cap-lints=allow"]);
-    rustc.args(["-Copt-level=2", "-Cstrip=debuginfo"]);
+    rustc.args(["-Copt-level=3", "-Ccodegen-units=1", "-Cstrip=debuginfo"]);
     // The loader unloads layers with the instance, and the exit handler has to outlive that.
     rustc.arg("-Clink-arg=-Wl,-z,nodelete");
     if let Ok(linker) = env::var("RUSTC_LINKER") {

@@ -21,12 +21,12 @@ from support.project import PROGRAMS, Project, cargo, metadata
 
 # For the work and whether it is sampled: what one piece of it is, and its budget.
 BUDGETS = {
-    ("spans", True): ("a span", 9999),
-    ("spans", False): ("an unsampled span", 9999),
-    ("dispatches", True): ("a dispatch", 9999),
-    ("dispatches", False): ("an unsampled dispatch", 9999),
-    ("passes", True): ("a pass with one dispatch", 9999),
-    ("passes", False): ("an unsampled pass with one dispatch", 9999),
+    ("spans", True): ("a span", 2400),
+    ("spans", False): ("an unsampled span", 810),
+    ("dispatches", True): ("a dispatch", 1680),
+    ("dispatches", False): ("an unsampled dispatch", 540),
+    ("passes", True): ("a pass with one dispatch", 4500),
+    ("passes", False): ("an unsampled pass with one dispatch", 1450),
 }
 SHORT_RUN, LONG_RUN, PIECES_IN_A_ROUND = 20, 60, 1000
 
@@ -52,9 +52,9 @@ DEPENDENCIES = f"""
 
 
 def build() -> Path:
-    files = [*(PROGRAMS / "instructions").iterdir()]
-    files += [ROOT / f"tests/gpu/model/{name}.rs" for name in ("api", "machine", "platform")]
-    project = Project("instructions", DEPENDENCIES, {it.name: it.read_text() for it in files})
+    files = (PROGRAMS / "instructions").iterdir()
+    sources = {it.name: it.read_text().replace("../../../..", str(ROOT)) for it in files}
+    project = Project("instructions", DEPENDENCIES, sources)
     shutil.copy(ROOT / "Cargo.lock", project.folder)
     cargo("build", "--quiet", "--release", cwd=project.folder)
     return Path(metadata()["target_directory"]) / "release/instructions"

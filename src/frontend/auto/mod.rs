@@ -62,7 +62,8 @@ use crate::gpu::config::GpuTracerConfig;
 /// Each compute pass and render pass becomes a `gpu_kernel: {label}` span, and each copy a
 /// `gpu_transfer:` span, under the `tracing` span that was current when it was recorded. Debug
 /// groups nest them. Where the device can time inside a pass, each dispatch is a span as well,
-/// named after its pipeline. The instance asks for the timestamp features by itself.
+/// named after its pipeline. Runs of kernels that are known to be short share timestamps, and their
+/// times are estimates. The instance asks for the timestamp features by itself.
 ///
 /// A pipeline with no name of its own takes the label of its pass, debug group, shader or encoder,
 /// or else a hash of its code that is the same in every run. An unlabelled render pass is named after

@@ -22,9 +22,17 @@ type SetPaused = extern "C" fn(thread_id: u64, is_paused: bool);
 
 /// Lets the layer put work under the span that records it. Outside `tenzr run` it does nothing.
 pub(crate) fn offer_current_span(handle: &Handle) {
+    /// Nearly every program has one pipeline, and looking it up costs more than the answer.
+    static FIRST: OnceLock<Handle> = OnceLock::new();
     extern "C" fn ask() -> Answer {
-        /// Nearly every program has one pipeline, and looking it up costs more than the answer.
-        static FIRST: OnceLock<Handle> = OnceLock::new();
+        let usual = || FIRST.get()?.spans().usual_parent();
+        match catch_unwind(usual) {
+            Ok(Some(parent)) => answer(Some(parent)),
+            _ => search(),
+        }
+    }
+    #[inline(never)]
+    fn search() -> Answer {
         let current = || {
             if let Some(first) = FIRST
                 .get()
@@ -70,6 +78,7 @@ pub(crate) fn set_paused(thread_id: u64, is_paused: bool) {
     }
 }
 
+#[inline(always)]
 fn answer(context: Option<SpanContext>) -> Answer {
     let context = context.unwrap_or(SpanContext::NONE);
     Answer {

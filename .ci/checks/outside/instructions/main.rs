@@ -3,11 +3,14 @@
 //! A round is 1,000 spans, or a request with 1,000 kernels of 5 µs on the tests' simulated card.
 
 #[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../../../../tests/gpu/model/api.rs"]
 mod api;
 mod clock;
 #[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../../../../tests/gpu/model/machine.rs"]
 mod machine;
 #[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../../../../tests/gpu/model/platform.rs"]
 mod platform;
 
 use std::hint::black_box;

@@ -46,6 +46,10 @@ impl Bursts {
         self.closed.extend(self.current.take_if(is_over));
     }
 
+    pub fn has_open_burst(&self) -> bool {
+        self.current.is_some()
+    }
+
     pub fn present(&mut self) {
         self.closed.extend(self.current.take());
         self.has_just_presented = true;

@@ -226,6 +226,11 @@ impl<'a> Device<'a> {
         }
     }
 
+    /// Whether [`idle`](Self::idle) may yet have something to do, even if nothing more arrives.
+    pub fn awaits_time(&self) -> bool {
+        self.bursts.has_open_burst() || !self.untimed.is_empty()
+    }
+
     /// For when nothing has arrived for a while.
     pub fn idle(&mut self) {
         self.bursts.advance(now_ns());

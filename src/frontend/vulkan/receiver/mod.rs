@@ -30,7 +30,7 @@ use crate::sys::{clock, thread};
 use crate::{Error, ErrorKind, Result};
 use stream::serve;
 
-/// How often a device that sends nothing is checked for traces to end.
+/// How often a device that sends nothing is checked, while it has a trace to end.
 const IDLE_TICK: Duration = Duration::from_millis(100);
 
 /// What all devices have in common.

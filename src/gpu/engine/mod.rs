@@ -1,17 +1,19 @@
 //! One device's calibration, sampler and statistics, tied to the pipeline. Front ends call this.
 
+mod reports;
+mod statistics;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::time::Duration;
 
 use super::config::Settings;
 use super::counter::ClockReading;
-use super::metrics::{Measurer, Metrics, Offered, Totals};
+use super::metrics::Metrics;
 use super::placement::{DeviceClock, Storage};
 use super::selection::Selector;
 use super::spans::{Conditions, Source};
 use super::submissions::{Judged, Submitter};
-use super::{DeviceInfo, GpuStats, Loss, Scope, Timing, loss};
+use super::{DeviceInfo, Loss, Scope, Timing, loss};
 use crate::pipeline::{Flushable, Handle};
 use crate::record::{Attributes, Extent, GpuDevice, Named, Note, SpanContext, Submission};
 use crate::sys::clock::now_ns;
@@ -373,140 +375,6 @@ impl Engine {
         if scopes != 0 && !self.fork_count.is_inherited() {
             lock(&self.state).selector.count_lost(scopes);
             self.report_lost(scopes, why);
-        }
-    }
-
-    fn report_lost(&self, scopes: u64, why: Loss) {
-        let message = || format!("{scopes} GPU scopes lost because {why}");
-        if scopes != 0 && self.say_once(why, message) {
-            lock(&self.pipelines).reported_lost += scopes;
-        }
-    }
-
-    /// Gives the total of lost scopes, if there are more than have been reported. For the end of
-    /// the front end's life.
-    pub fn report_total(&self) {
-        let lost = lock(&self.state).selector.counts.lost;
-        let mut pipelines = lock(&self.pipelines);
-        if std::mem::replace(&mut pipelines.reported_lost, lost) < lost
-            && let Some(handle) = pipelines.latest.clone()
-        {
-            drop(pipelines);
-            handle.say(format!(
-                "{lost} GPU scopes lost in all on {}",
-                self.device.name
-            ));
-        }
-    }
-
-    /// Ends the front end's life. If it measured nothing, and neither has any other beside this
-    /// layer, it says why. It is silent where the program asked for nothing to be measured.
-    pub fn retire(&self, advice_when_unused: Option<&str>) {
-        self.leave_metrics();
-        self.device.end_life();
-        let counts = lock(&self.state).selector.counts.clone();
-        let pipelines = lock(&self.pipelines);
-        let (handle, has_spoken) = (pipelines.latest.clone(), !pipelines.topics.is_empty());
-        drop(pipelines);
-        let is_wanted = |handle: &Handle| {
-            self.capture() && !handle.is_suspended() && handle.settings().sampler.ratio > 0.0
-        };
-        let Some(handle) = handle.filter(is_wanted) else {
-            return;
-        };
-        let why = if counts.measured != 0 || has_spoken {
-            None
-        } else if counts.untimed != 0 {
-            Some("the device cannot time the scopes that were opened; put them around passes")
-        } else if self.met_unsampled.load(Relaxed) {
-            Some("all of it was in traces that were not sampled; see OTEL_TRACES_SAMPLER")
-        } else {
-            advice_when_unused
-        };
-        let siblings = handle.extension::<Siblings>();
-        if let Some(why) = why.filter(|_| !siblings.accounted_for.swap(true, Relaxed)) {
-            let device = &self.device.name;
-            handle.say(format!("no GPU work was measured on {device}: {why}"));
-        }
-    }
-
-    /// True if it was said now. With no pipeline there is no one to tell yet.
-    pub fn say_once(&self, topic: &'static str, message: impl FnOnce() -> String) -> bool {
-        if self.fork_count.is_inherited() {
-            return false;
-        }
-        let mut pipelines = lock(&self.pipelines);
-        if pipelines.topics.contains(&topic) {
-            return false;
-        }
-        let Some(handle) = pipelines.latest.clone() else {
-            return false;
-        };
-        pipelines.topics.push(topic);
-        drop(pipelines);
-        handle.say(message());
-        true
-    }
-
-    /// Waits until the worker has decided about the spans that wait for the budget, so that the
-    /// statistics are final.
-    pub fn settle_statistics(&self) {
-        let is_waiting = self
-            .state()
-            .is_some_and(|state| self.undecided(&state) != 0);
-        if let Some(handle) = is_waiting
-            .then(|| lock(&self.pipelines).latest.clone())
-            .flatten()
-        {
-            let _ = handle.select_kernels();
-        }
-    }
-
-    fn undecided(&self, state: &State) -> u64 {
-        let device = &self.for_worker;
-        let decided = device.accepted.load(Relaxed) + device.refused.load(Relaxed);
-        state.selector.counts.exported.saturating_sub(decided)
-    }
-
-    /// A span that waits for the budget counts as exported here.
-    fn counts(&self, state: &State) -> GpuStats {
-        let refused = self.for_worker.refused.load(Relaxed);
-        let mut counts = state.selector.counts.clone();
-        counts.exported -= refused;
-        counts.omitted += refused;
-        counts
-    }
-
-    fn leave_metrics(&self) {
-        let joined = std::mem::take(&mut lock(&self.pipelines).metrics);
-        joined.iter().for_each(|metrics| metrics.leave(self));
-    }
-
-    pub fn stats(&self) -> GpuStats {
-        let Some(state) = self.state() else {
-            return GpuStats::default();
-        };
-        GpuStats {
-            clock_uncertainty: state.clock.uncertainty_ns().map(Duration::from_nanos),
-            memory_allocated_bytes: state.memory.map(|memory| memory.0),
-            memory_reserved_bytes: state.memory.map(|memory| memory.1),
-            kernels: state.selector.labels.table.snapshot(),
-            ..self.counts(&state)
-        }
-    }
-}
-
-impl Measurer for Engine {
-    fn add_to(&self, totals: &mut Totals) -> Offered {
-        let state = lock(&self.state);
-        let counts = &state.selector.counts;
-        totals.add_outcomes([0, counts.omitted, counts.invalid, counts.lost]);
-        for row in &state.selector.labels.table.rows {
-            totals.add_durations(row);
-        }
-        Offered {
-            count: counts.exported,
-            device: Arc::clone(&self.for_worker),
         }
     }
 }
