@@ -16,7 +16,6 @@ mod mesa;
 )]
 mod naming;
 #[cfg(wgpu)]
-#[allow(dead_code, reason = "wgpu has no Vulkan on some platforms")]
 mod physical_device;
 #[cfg(wgpu)]
 mod query_sets;

@@ -9,6 +9,7 @@ use crate::gpu::DeviceUuid;
 /// # Safety
 ///
 /// `physical` belongs to `instance`, which was made for `instance_version`.
+#[allow(dead_code, reason = "wgpu has no Vulkan on some platforms")]
 pub(super) unsafe fn uuid(
     instance: &ash::Instance,
     instance_version: u32,

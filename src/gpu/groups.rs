@@ -171,6 +171,10 @@ pub(crate) fn scope_for_all(scopes: &[Scope], indices: &[usize]) -> Scope {
     }
     names.sort_unstable();
     names.dedup();
+    // Kernels that overlap have a joint name already.
+    let parts = names.iter().filter(|name| name.contains('+'));
+    let parts = Vec::from_iter(parts.flat_map(|name| name.split('+')));
+    names.retain(|name| !parts.contains(name));
     if names.len() > MAX_NAMES {
         names.truncate(MAX_NAMES);
         names.push("…");

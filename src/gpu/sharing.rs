@@ -68,13 +68,23 @@ pub struct Step {
     /// Of its first kernel and the step before it. The planner has to decide about the timestamp
     /// before a step when it has seen only this much.
     place: KernelKey,
+    /// How many steps of its command buffer come before it.
+    position: u32,
     has_several_kernels: bool,
+    /// Only a later kernel of it showed that it should be timed apart, too late for a timestamp.
+    has_missed_stamp: bool,
     /// Of all its runs. Zero if it has never been timed apart.
     pub expected_ns: u32,
     runs: u32,
 }
 
 impl Step {
+    /// Tells it from the other steps at its place, as when it ends a long run of its first kernel.
+    #[inline]
+    fn exact_place(&self) -> KernelKey {
+        self.place.with(self.position.into())
+    }
+
     /// Takes over a later step of its group if that is the same kernel, and returns whether it did.
     /// Nothing could tell their times apart, so they need only one record.
     #[inline]
@@ -97,10 +107,12 @@ struct Entry {
     runs_to_watch: u8,
     /// Its latest run was far longer than the estimate, and has been left out of that.
     was_surprising: bool,
+    /// For a place: some step there has an entry for its [exact place](Step::exact_place).
+    has_exact_places: bool,
 }
 
 impl Entry {
-    const TAG_SHIFT: u32 = 41;
+    const TAG_SHIFT: u32 = 42;
 
     #[inline]
     fn unpack(word: u64) -> Self {
@@ -108,11 +120,13 @@ impl Entry {
             estimate_ns: word as u32,
             runs_to_watch: (word >> 32) as u8,
             was_surprising: word >> 40 & 1 != 0,
+            has_exact_places: word >> 41 & 1 != 0,
         }
     }
 
     fn pack(self, key: KernelKey) -> u64 {
         key.tag() << Self::TAG_SHIFT
+            | u64::from(self.has_exact_places) << 41
             | u64::from(self.was_surprising) << 40
             | u64::from(self.runs_to_watch) << 32
             | u64::from(self.estimate_ns)
@@ -166,16 +180,29 @@ impl KernelTimes {
             self.add_run(step.key, duration_ns);
             if step.has_several_kernels || self.find(step.place).is_some() {
                 self.add_run(step.place, duration_ns);
+                let is_long = step.has_several_kernels && duration_ns >= self.threshold_ns;
+                if is_long || self.find(step.exact_place()).is_some() {
+                    self.add_run(self.mark_exact_place(step), duration_ns);
+                }
             }
             return;
         }
-        let expected_ns = steps.iter().map(|step| u64::from(step.expected_ns)).sum();
+        let expected_ns: u64 = steps.iter().map(|step| u64::from(step.expected_ns)).sum();
         let is_long = has_run_long(duration_ns, expected_ns, self.threshold_ns);
         let all_runs: u64 = steps.iter().map(|step| u64::from(step.runs)).sum();
         for step in steps {
-            if is_long || step.expected_ns == 0 {
+            // It may be elsewhere in each command buffer, and so never be timed apart. If it is or
+            // was long, the others' estimates are good enough to learn its time from.
+            let own_ns = u64::from(step.expected_ns);
+            let left_over_ns = duration_ns.saturating_sub(expected_ns - own_ns);
+            if step.has_missed_stamp && left_over_ns.max(own_ns) >= self.threshold_ns {
+                self.add_run(step.key, left_over_ns);
+            }
+            if is_long || step.expected_ns == 0 || step.has_missed_stamp {
                 let runs = self.runs_to_watch(duration_ns / all_runs.max(1));
-                for key in [step.key, step.place] {
+                let own = (is_long || step.expected_ns == 0).then_some([step.key, step.place]);
+                let exact = (step.has_several_kernels).then(|| self.mark_exact_place(step));
+                for key in own.into_iter().flatten().chain(exact) {
                     self.update(key, |entry| {
                         if entry.estimate_ns == 0 {
                             entry.estimate_ns = step.expected_ns / step.runs.max(1);
@@ -185,6 +212,17 @@ impl KernelTimes {
                 }
             }
         }
+    }
+
+    /// Has the planner look for the step's exact place from now on, and returns that.
+    fn mark_exact_place(&self, step: &Step) -> KernelKey {
+        self.update(step.place, |entry| {
+            entry.has_exact_places = true;
+            if entry.estimate_ns == 0 {
+                entry.estimate_ns = step.expected_ns;
+            }
+        });
+        step.exact_place()
     }
 
     /// A long run pays for one more timestamp with each threshold's length that it took.
@@ -249,6 +287,7 @@ impl KernelTimes {
         Some(Forecast {
             estimate_ns: entry.estimate_ns,
             may_share: is_short && !is_watched,
+            has_exact_places: entry.has_exact_places,
         })
     }
 }
@@ -258,6 +297,7 @@ impl KernelTimes {
 struct Forecast {
     estimate_ns: u32,
     may_share: bool,
+    has_exact_places: bool,
 }
 
 /// Plans the timestamps of one command buffer.
@@ -270,6 +310,8 @@ pub struct Planner {
     step: Step,
     /// A timestamp must follow that step.
     is_apart: bool,
+    /// One came before it.
+    follows_stamp: bool,
     /// The sum of the estimates of the steps that have ended since the latest timestamp.
     group_ns: u64,
     random: KernelKey,
@@ -281,11 +323,14 @@ impl Planner {
             step: Step {
                 key: KernelKey::default(),
                 place: KernelKey::default(),
+                position: u32::MAX,
                 has_several_kernels: false,
+                has_missed_stamp: false,
                 expected_ns: 0,
                 runs: 1,
             },
             is_apart: true,
+            follows_stamp: true,
             group_ns: 0,
             random: KernelKey::new(times.plans.fetch_add(1, Relaxed), 0),
         }
@@ -300,9 +345,22 @@ impl Planner {
     /// Returns whether a timestamp must come between the step before and this one.
     #[inline]
     pub fn begin_step(&mut self, times: &KernelTimes, first: KernelKey) -> bool {
-        let place = self.step.key.followed_by(first);
         let alone = times.forecast(first);
-        let forecast = times.forecast(place).or(alone).unwrap_or_default();
+        self.step = Step {
+            key: first,
+            place: self.step.key.followed_by(first),
+            position: self.step.position.wrapping_add(1),
+            has_several_kernels: false,
+            has_missed_stamp: false,
+            expected_ns: alone.unwrap_or_default().estimate_ns,
+            runs: 1,
+        };
+        let at_place = times.forecast(self.step.place);
+        let forecast = (at_place.filter(|at_place| at_place.has_exact_places))
+            .and_then(|_| times.forecast(self.step.exact_place()))
+            .or(at_place)
+            .or(alone)
+            .unwrap_or_default();
         self.random = self.random.with(1);
         let is_apart = !forecast.may_share
             || alone.is_some_and(|alone| !alone.may_share)
@@ -313,13 +371,7 @@ impl Planner {
             self.group_ns = 0;
         }
         self.is_apart = is_apart;
-        self.step = Step {
-            key: first,
-            place,
-            has_several_kernels: false,
-            expected_ns: alone.unwrap_or_default().estimate_ns,
-            runs: 1,
-        };
+        self.follows_stamp = needs_stamp;
         needs_stamp
     }
 
@@ -336,6 +388,7 @@ impl Planner {
         if self.step.has_several_kernels {
             let forecast = times.forecast(self.step.key).unwrap_or_default();
             self.step.expected_ns = forecast.estimate_ns;
+            self.step.has_missed_stamp = !forecast.may_share && !self.follows_stamp;
             self.is_apart |= !forecast.may_share;
         }
         // A group can have one step of unknown length, which is given the time that is left over.
@@ -415,6 +468,37 @@ mod tests {
                 assert!(request < 10 || groups.len() < 30, "{} stamps", groups.len());
             }
         }
+    }
+
+    /// A hundred of one short kernel, but the one at `position` overlaps another.
+    fn run_of_one_kernel(position: usize, step_us: u64) -> Vec<Work> {
+        let mut buffer: Vec<Work> = vec![(&[1], 2); 100];
+        buffer[position] = (&[1, 9], step_us);
+        buffer
+    }
+
+    #[test]
+    fn a_long_step_is_timed_apart_after_a_run_of_its_first_kernel() {
+        for warm_up_us in [4, 1_100] {
+            let times = warmed_up(&run_of_one_kernel(70, warm_up_us));
+            let buffer = run_of_one_kernel(70, 1_100);
+            run(&times, &buffer);
+            for request in 0..300 {
+                let groups = run(&times, &buffer);
+                assert!(groups.contains(&vec![70]), "request {request}");
+                assert!(request < 10 || groups.len() < 30, "{} stamps", groups.len());
+            }
+        }
+    }
+
+    #[test]
+    fn a_step_that_becomes_long_and_keeps_moving_still_gets_its_estimate() {
+        let times = warmed_up(&run_of_one_kernel(50, 4));
+        for position in 60..70 {
+            run(&times, &run_of_one_kernel(position, 1_100));
+        }
+        let key = KernelKey::new(1, 1).with(KernelKey::new(9, 1).0);
+        assert_eq!(times.forecast(key).unwrap().estimate_ns, 1_100_000);
     }
 
     #[test]

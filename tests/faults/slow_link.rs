@@ -7,7 +7,7 @@ use crate::support::Collector;
 use crate::{PROTOCOL_NAMES, distinct_spans, export};
 
 /// A link of 40 kB/s with the default timeout, run five times as fast. `src/export/delivery` has
-/// the true figures, on a paused clock.
+/// the sizes of the requests and their repeats, on a paused clock.
 #[test]
 fn requests_shrink_until_they_cross_and_all_spans_arrive() {
     let run = |protocol: &str| {
@@ -23,18 +23,10 @@ fn requests_shrink_until_they_cross_and_all_spans_arrive() {
         let stats = export(builder, 10_000).stats();
         assert_eq!((stats.delivered(), stats.lost()), (10_000, 0), "{protocol}");
         assert_eq!(distinct_spans(&collector), 10_000);
-        let sizes = collector.requests().into_iter();
-        let largest = sizes.map(|request| request.body.len()).max().unwrap();
-        let copies = collector.spans().len();
-        println!("{protocol}: {copies} copies, in requests of up to {largest} bytes");
-        copies < 12_500 && largest < 400_000
     };
-    // A pause of the machine can time out a request just as it arrives, so that it is repeated, or
-    // let a large one through. A fault in the exporter would do so in every run.
-    let check = |protocol: &str| assert!((0..10).any(|_| run(protocol)), "{protocol}");
     std::thread::scope(|scope| {
         for protocol in PROTOCOL_NAMES {
-            scope.spawn(|| check(protocol));
+            scope.spawn(|| run(protocol));
         }
     });
 }

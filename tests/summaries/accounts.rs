@@ -108,13 +108,16 @@ fn the_queue_wait_is_the_time_in_which_submitted_work_had_not_begun() {
     let observer = Observer::new(|builder| builder);
     let card = Card::new();
     // Tight windows fix the card's clock.
+    let started = std::time::Instant::now();
     (0..5).for_each(|_| card.run(&[("warm-up", 5)]));
     let parent = info_span!("request").in_scope(|| card.tracer.parent().unwrap());
     card.run_under(&parent, 3_000, &[("k", 50), ("k", 50)]);
     card.run_under(&parent, 2_000, &[("k", 50)]);
+    // For all that tenzr knows, the clock has since drifted by a thousandth.
+    let drift_us = 2 * started.elapsed().as_millis() as u64;
     let spans = observer.spans_and_summaries();
     let wait_us = spans.one("gpu_summary").get("gpu.queue_wait_us").int();
-    assert!(wait_us.abs_diff(5_000) <= 5, "{wait_us}");
+    assert!(wait_us.abs_diff(5_000) <= 5 + drift_us, "{wait_us}");
 }
 
 #[test]

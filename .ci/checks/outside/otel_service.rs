@@ -5,7 +5,7 @@
 
 #[rustfmt::skip]
 mod common;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the examples use more of it")]
 #[rustfmt::skip]
 mod model;
 

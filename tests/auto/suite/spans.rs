@@ -36,7 +36,9 @@ pub fn eighty_requests(rig: &Rig) {
     });
     let spans = rig.spans();
     let (requests, kernels) = (spans.named("request"), spans.named("gpu_kernel: churn"));
-    assert_eq!((requests.len(), kernels.len(), spans.len()), (80, 80, 160));
+    // On a busy machine, one thread's call can be blocked behind another's.
+    let others = (spans.iter().filter(|it| !it.name.starts_with("gpu_sync: "))).count();
+    assert_eq!((requests.len(), kernels.len(), others), (80, 80, 160));
     for request in requests {
         let own: Vec<_> = (kernels.iter().filter(|kernel| kernel.is_child_of(request))).collect();
         let [kernel] = own[..] else {
