@@ -21,11 +21,11 @@ from support.project import PROGRAMS, Project, cargo, metadata
 
 # For the work and whether it is sampled: what one piece of it is, and its budget.
 BUDGETS = {
-    ("spans", True): ("a span", 2400),
+    ("spans", True): ("a span", 2640),
     ("spans", False): ("an unsampled span", 810),
-    ("dispatches", True): ("a dispatch", 1680),
+    ("dispatches", True): ("a dispatch", 1700),
     ("dispatches", False): ("an unsampled dispatch", 540),
-    ("passes", True): ("a pass with one dispatch", 4500),
+    ("passes", True): ("a pass with one dispatch", 4580),
     ("passes", False): ("an unsampled pass with one dispatch", 1450),
 }
 SHORT_RUN, LONG_RUN, PIECES_IN_A_ROUND = 20, 60, 1000

@@ -31,7 +31,7 @@ def blocks(language: str) -> list[str]:
 
 def git_url() -> str:
     """A repository of the working tree: the checkout may be shallow, or have changes."""
-    folder = empty_folder("repository")
+    folder = empty_folder("repository") / "snapshot"
     listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     for name in listing.split("\0"):
         if (ROOT / name).is_file():
@@ -41,7 +41,9 @@ def git_url() -> str:
     git = ["git", *(word for setting in settings for word in ("-c", setting))]
     for command in (["init", "-q"], ["add", "."], ["commit", "-q", "-m", "Snapshot"]):
         run(*git, *command, cwd=folder)
-    return folder.as_uri()
+    # For a URL that it has seen, cargo would keep what an earlier build script gave.
+    tree = run("git", "rev-parse", "--short", "HEAD:", cwd=folder).strip()
+    return folder.rename(folder.with_name(tree)).as_uri()
 
 
 def unpack_package() -> Path:

@@ -23,11 +23,12 @@ pub fn check(tracing: Tracing) {
         times.get(times.len() / 2).copied()
     };
     let alone_ns = median_ns("long_alone").unwrap();
-    for [first, second] in ORDERS {
+    for [first, _] in ORDERS {
         let name = |kernel| format!("{kernel}_when_{first}_is_first");
-        let (long_ns, short_ns) = match median_ns(&format!("{}+{}", name(first), name(second))) {
+        let (long, short) = (name("long_one"), name("short_one"));
+        let (long_ns, short_ns) = match median_ns(&format!("{long}+{short}")) {
             Some(both_ns) => (Some(both_ns), Some(0)),
-            None => (median_ns(&name("long_one")), median_ns(&name("short_one"))),
+            None => (median_ns(&long), median_ns(&short)),
         };
         assert!(
             long_ns.is_some_and(|ns| ns > alone_ns / 4)

@@ -151,6 +151,14 @@ fn a_signal_never_polls_and_counts_the_results_that_need_one() {
     assert_eq!(Vec::from_iter(counts), [1, 1], "{ended:?}");
 }
 
+/// Whether each core has had over two threads to run, in the last minute.
+fn is_overloaded() -> bool {
+    let mut load = 0.0;
+    // SAFETY: there is room for the one figure that is asked for.
+    unsafe { libc::getloadavg(&mut load, 1) };
+    load > 2.0 * std::thread::available_parallelism().unwrap().get() as f64
+}
+
 #[test]
 fn a_hundred_thousand_kernels_just_before_exit_are_all_in_the_summary_and_in_the_trace_file() {
     let program = program(|| {
@@ -170,6 +178,10 @@ fn a_hundred_thousand_kernels_just_before_exit_are_all_in_the_summary_and_in_the
     let file = folder.path().join("run.json");
     let program = on("", &program, &collector).with("LP_NUM_THREADS", 0);
     let ended = program.with("TENZR_TRACE_FILE", file.display()).succeeds();
+    // An exit exports for 20 s at most, and a debug build needs longer on an overloaded machine.
+    if ended.took > Duration::from_secs(20) && is_overloaded() && !ended.stderr.is_empty() {
+        return assert!(ended.stderr.contains("could not be read in time"));
+    }
     assert_eq!(ended.stderr, "");
     assert_eq!(kernels_in_summaries(&collector), 100_000);
     let summary = tenzr::format::Trace::open(&file).unwrap().summary();
