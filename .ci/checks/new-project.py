@@ -31,7 +31,7 @@ def blocks(language: str) -> list[str]:
 
 def git_url() -> str:
     """A repository of the working tree: the checkout may be shallow, or have changes."""
-    folder = empty_folder("repository") / "snapshot"
+    folder = empty_folder("repository")
     listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     for name in listing.split("\0"):
         if (ROOT / name).is_file():
@@ -41,9 +41,7 @@ def git_url() -> str:
     git = ["git", *(word for setting in settings for word in ("-c", setting))]
     for command in (["init", "-q"], ["add", "."], ["commit", "-q", "-m", "Snapshot"]):
         run(*git, *command, cwd=folder)
-    # For a URL that it has seen, cargo would keep what an earlier build script gave.
-    tree = run("git", "rev-parse", "--short", "HEAD:", cwd=folder).strip()
-    return folder.rename(folder.with_name(tree)).as_uri()
+    return folder.as_uri()
 
 
 def unpack_package() -> Path:
@@ -76,6 +74,15 @@ def readme_runs(jaeger: Jaeger, name: str, dependencies: str) -> Project:
     return project
 
 
+def remove_old_build_scripts() -> None:
+    """`cargo install --git` would use their output again, whatever has changed since."""
+    sources = run("git", "ls-files", "build.rs", "src", "integrations/vulkan").splitlines()
+    changed = max((ROOT / name).stat().st_mtime for name in sources if (ROOT / name).exists())
+    for folder in Path(metadata()["target_directory"]).glob("debug/build/tenzr-*"):
+        if all(file.stat().st_mtime < changed for file in folder.iterdir()):
+            shutil.rmtree(folder)
+
+
 def command_installs(source: str, *location: str | Path) -> None:
     home = empty_folder("installed")
     install = ("install", "--quiet", "--debug", "--locked", "--features=cli", "--root", home)
@@ -105,6 +112,7 @@ def main() -> None:
         project = readme_runs(jaeger, "two-versions", with_otel + UNRELATED_OPENTELEMETRY)
         assert (project.folder / "Cargo.lock").read_text().count('name = "opentelemetry"\n') == 2
     run("bash", "-c", "source scripts/lib/common.sh; has vulkaninfo || apt_install vulkan-tools")
+    remove_old_build_scripts()
     command_installs("a git URL", "--git", url, "tenzr")
     command_installs("the package", "--path", package)
 
