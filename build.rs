@@ -14,7 +14,7 @@ const SOURCES: [&str; 6] = [
     "src/frontend/naming",
     "src/frontend/vulkan/abi.rs",
     "src/frontend/vulkan/wire.rs",
-    "src/gpu/sharing.rs",
+    "src/gpu/sharing",
 ];
 
 fn main() {

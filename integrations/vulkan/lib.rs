@@ -34,7 +34,7 @@ mod abi;
 mod mesa;
 #[path = "../../src/frontend/naming/mod.rs"]
 mod naming;
-#[path = "../../src/gpu/sharing.rs"]
+#[path = "../../src/gpu/sharing/mod.rs"]
 mod sharing;
 #[path = "../../src/frontend/vulkan/wire.rs"]
 mod wire;
