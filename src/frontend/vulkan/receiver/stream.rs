@@ -3,18 +3,12 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
 
 use super::super::wire::{MAX_BACKLOG_BYTES, Message, OVERFLOW_HEADER_BYTES, Wire, overflow_path};
 use super::device::{Device, Ending};
 use super::{IDLE_TICK, Shared};
 
 const CHUNK_BYTES: usize = 256 << 10;
-/// Waking this thread costs more than a few messages do, so it lets them gather for this long.
-const PAUSE: Duration = Duration::from_millis(10);
-/// It does not pause while more come in that time, since a socket holds only about 270 writes.
-const FEW_MESSAGES: u32 = 32;
-const FEW_BYTES: usize = 48 << 10;
 
 /// The bytes do not make a message.
 #[derive(Debug)]
@@ -48,7 +42,6 @@ pub(super) fn serve(socket: &UnixStream, shared: &Shared) {
 impl Stream<'_> {
     fn read_socket(&mut self, mut socket: &UnixStream) -> Result<(), Damaged> {
         let (mut chunk, mut timeout) = (vec![0; CHUNK_BYTES], None);
-        let (mut since, mut messages, mut bytes) = (Instant::now(), 0, 0);
         loop {
             let awaits_time = self.device.as_ref().is_some_and(Device::awaits_time);
             if timeout.is_some() != awaits_time {
@@ -57,38 +50,22 @@ impl Stream<'_> {
             }
             match socket.read(&mut chunk) {
                 Ok(0) => return Ok(()),
-                Ok(length) => {
-                    bytes += length;
-                    messages += self.receive(&chunk[..length])?;
-                }
+                Ok(length) => self.receive(&chunk[..length])?,
                 Err(error) => match (error.kind(), &mut self.device) {
                     (io::ErrorKind::WouldBlock, Some(device)) => device.idle(),
                     (io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted, _) => {}
                     _ => return Ok(()),
                 },
             }
-            if since.elapsed() >= PAUSE {
-                since = Instant::now();
-                if (1..=FEW_MESSAGES).contains(&messages) && bytes <= FEW_BYTES {
-                    std::thread::sleep(PAUSE);
-                }
-                (messages, bytes) = (0, 0);
-            }
         }
     }
 
-    /// Returns how many messages the bytes complete.
-    fn receive(&mut self, bytes: &[u8]) -> Result<u32, Damaged> {
-        let mut messages = 0;
+    fn receive(&mut self, bytes: &[u8]) -> Result<(), Damaged> {
         self.unread.extend_from_slice(bytes);
-        take_messages(&mut self.unread, |message| {
-            messages += 1;
-            match &mut self.device {
-                Some(device) => device.receive(message),
-                None => self.device = Device::new(self.shared, message),
-            }
-        })?;
-        Ok(messages)
+        take_messages(&mut self.unread, |message| match &mut self.device {
+            Some(device) => device.receive(message),
+            None => self.device = Device::new(self.shared, message),
+        })
     }
 
     fn read_overflow(&mut self) -> Result<Ending, Damaged> {
