@@ -71,14 +71,8 @@ impl Watched {
 /// Runs a call that copies `bytes`. Of two nested watches, only the outer one finds a wait, so a
 /// `GpuTracer` on a traced device gives one span for it.
 pub(super) fn watch<T>(bytes: usize, call: impl FnOnce() -> T) -> (T, Watched) {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_WATCHING.set(self.0);
-        }
-    }
     let is_nested = IS_WATCHING.replace(true);
-    let _restore = Restore(is_nested);
+    scopeguard::defer!(IS_WATCHING.set(is_nested));
     let start_ns = now_ns();
     let before = recent_usage(start_ns);
     let queued_before_ns = if bytes >= LARGE_COPY_BYTES {

@@ -22,13 +22,8 @@ pub(crate) fn is_making() -> bool {
 #[cfg(wgpu)]
 #[inline]
 pub(crate) fn make<T>(call: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_MAKING.set(self.0);
-        }
-    }
-    let _restore = Restore(IS_MAKING.replace(true));
+    let was_making = IS_MAKING.replace(true);
+    scopeguard::defer!(IS_MAKING.set(was_making));
     call()
 }
 

@@ -57,12 +57,6 @@ impl OpenSpans {
         (!is_covered).then_some(foreign)
     }
 
-    /// Whether there is such a library.
-    #[inline]
-    pub(super) fn has_foreign_spans(&self) -> bool {
-        self.neighbours.foreign.get().is_some()
-    }
-
     /// Whether that library has a current span, with or without a range inside it.
     pub(crate) fn is_inside_foreign(&self) -> bool {
         let foreign = self.neighbours.foreign.get().and_then(|find| find(self));

@@ -42,15 +42,6 @@ impl OpenSpans {
         self.find_current(registrys_current, |key| self.as_parent(key))
     }
 
-    /// The [current parent](Self::current_parent), if it takes no search and no lock.
-    #[inline(always)]
-    pub(crate) fn usual_parent(&self) -> Option<SpanContext> {
-        if self.has_foreign_spans() || self.is_orphaned() {
-            return None;
-        }
-        self.lock_free_parent()
-    }
-
     /// Whether the span that this thread entered last is one of these. If so, a caller that has this
     /// pipeline need not ask the subscriber for it again.
     #[inline]

@@ -36,7 +36,10 @@ pub(crate) fn spawn<T: Send + 'static>(
     #[cfg(unix)]
     let _blocked = super::signal_mask::Blocked::new();
     let builder = std::thread::Builder::new().name(name.into());
-    let counted = Counted::new();
+    RUNNING.fetch_add(1, Ordering::Relaxed);
+    let counted = scopeguard::guard((), |()| {
+        RUNNING.fetch_sub(1, Ordering::Relaxed);
+    });
     builder.spawn(|| {
         let _counted = counted;
         allowing_waits(run)
@@ -45,21 +48,6 @@ pub(crate) fn spawn<T: Send + 'static>(
 
 /// How many of the threads that [`spawn`] started in this process are running.
 static RUNNING: AtomicU64 = AtomicU64::new(0);
-
-struct Counted;
-
-impl Counted {
-    fn new() -> Self {
-        RUNNING.fetch_add(1, Ordering::Relaxed);
-        Self
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        RUNNING.fetch_sub(1, Ordering::Relaxed);
-    }
-}
 
 /// Whether every thread of the program's has ended, the first one too, and only tenzr's are left.
 #[cfg(any(target_os = "linux", target_os = "android"))]

@@ -82,15 +82,9 @@ pub(super) struct Calls {
 
 impl Calls {
     pub fn during<T>(&self, call: impl FnOnce() -> T) -> T {
-        struct Leave<'a>(&'a AtomicU32);
-        impl Drop for Leave<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, SeqCst);
-            }
-        }
         self.begun.fetch_add(1, Relaxed);
         self.under_way.fetch_add(1, SeqCst);
-        let _leave = Leave(&self.under_way);
+        scopeguard::defer!(self.under_way.fetch_sub(1, SeqCst););
         call()
     }
 

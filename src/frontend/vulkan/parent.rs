@@ -25,30 +25,23 @@ pub(crate) fn offer_current_span(handle: &Handle) {
     /// Nearly every program has one pipeline, and looking it up costs more than the answer.
     static FIRST: OnceLock<Handle> = OnceLock::new();
     extern "C" fn ask() -> Answer {
-        let usual = || FIRST.get()?.spans().usual_parent();
-        match catch_unwind(usual) {
-            Ok(Some(parent)) => answer(Some(parent)),
-            _ => search(),
-        }
-    }
-    #[inline(never)]
-    fn search() -> Answer {
-        let current = || {
-            if let Some(first) = FIRST
-                .get()
-                .filter(|first| first.spans().has_innermost_span() && !first.is_orphaned())
-            {
-                return first.spans().current_parent();
+        let current = || match FIRST.get() {
+            Some(first) if first.spans().has_innermost_span() && !first.is_orphaned() => {
+                first.spans().current_parent()
             }
-            let handle = Handle::current().filter(|handle| !handle.is_orphaned())?;
-            FIRST.get_or_init(|| handle.clone());
-            let parent = handle.spans().current_parent();
-            if parent.is_none() {
-                handle.spans().note_parentless_work();
-            }
-            parent
+            _ => in_current_pipeline(),
         };
         answer(catch_unwind(current).ok().flatten())
+    }
+    #[inline(never)]
+    fn in_current_pipeline() -> Option<SpanContext> {
+        let handle = Handle::current().filter(|handle| !handle.is_orphaned())?;
+        FIRST.get_or_init(|| handle.clone());
+        let parent = handle.spans().current_parent();
+        if parent.is_none() {
+            handle.spans().note_parentless_work();
+        }
+        parent
     }
     static OFFERED: Once = Once::new();
     OFFERED.call_once(|| register(ASK_WHEN_RECORDING, ask));

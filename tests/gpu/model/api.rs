@@ -28,6 +28,22 @@ pub fn open(machine: &Arc<Machine>) -> (wgpu::Device, wgpu::Queue) {
     )
 }
 
+/// Its kernels take a microsecond for each workgroup.
+pub fn pipeline(device: &wgpu::Device, label: &str) -> wgpu::ComputePipeline {
+    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
+        label: None,
+        source: wgpu::ShaderSource::Wgsl("".into()),
+    });
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some(label),
+        layout: None,
+        module: &module,
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
+    })
+}
+
 #[derive(Debug)]
 pub struct Gpu(pub Arc<Machine>);
 

@@ -4,29 +4,11 @@ use std::time::Duration;
 
 use tracing::info_span;
 
+use super::api::pipeline;
 use super::bench::{Bench, on_traced};
 use super::{Platform, VULKAN_CARD, wgpu};
 use crate::rig::{all, defaults};
 use crate::support::{Span, Spans};
-
-fn pipeline(bench: &Bench, label: &str) -> wgpu::ComputePipeline {
-    let module = bench
-        .device
-        .create_shader_module(wgpu::ShaderModuleDescriptor {
-            label: None,
-            source: wgpu::ShaderSource::Wgsl("".into()),
-        });
-    bench
-        .device
-        .create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(label),
-            layout: None,
-            module: &module,
-            entry_point: None,
-            compilation_options: Default::default(),
-            cache: None,
-        })
-}
 
 /// The timestamps of one request.
 #[derive(Debug, PartialEq)]
@@ -83,7 +65,10 @@ fn assert_summary(spans: &Spans, request: &str, kernels: i64, busy_us: i64) {
 #[test]
 fn a_long_and_a_short_kernel_with_no_barrier_between_them_have_true_times_in_either_order() {
     on_traced(VULKAN_CARD, all(), |bench| {
-        let (long, short) = (pipeline(bench, "long"), pipeline(bench, "short"));
+        let (long, short) = (
+            pipeline(&bench.device, "long"),
+            pipeline(&bench.device, "short"),
+        );
         for kernels in [[(&long, 900), (&short, 20)], [(&short, 20), (&long, 900)]] {
             request(bench, "request", |encoder| {
                 let mut pass = encoder.begin_compute_pass(&Default::default());
@@ -104,7 +89,10 @@ fn a_long_and_a_short_kernel_with_no_barrier_between_them_have_true_times_in_eit
 #[test]
 fn short_kernels_in_one_pass_take_about_a_timestamp_for_each_threshold() {
     on_traced(VULKAN_CARD, defaults(), |bench| {
-        let (norm, add) = (pipeline(bench, "norm"), pipeline(bench, "add"));
+        let (norm, add) = (
+            pipeline(&bench.device, "norm"),
+            pipeline(&bench.device, "add"),
+        );
         let kernels = [(&norm, 7), (&add, 3)].repeat(500);
         let encode = |encoder: &mut _| pass(encoder, &kernels);
         assert_eq!(request(bench, "first", encode).drains, 1_000);
@@ -129,7 +117,10 @@ fn short_passes_share_timestamps_and_a_long_kernel_among_them_is_timed_apart() {
         ..VULKAN_CARD
     };
     on_traced(in_order, defaults(), |bench| {
-        let (short, long) = (pipeline(bench, "short"), pipeline(bench, "long"));
+        let (short, long) = (
+            pipeline(&bench.device, "short"),
+            pipeline(&bench.device, "long"),
+        );
         let encode = |encoder: &mut _| {
             for number in 0..1_001 {
                 pass(
@@ -163,7 +154,7 @@ fn short_passes_share_timestamps_and_a_long_kernel_among_them_is_timed_apart() {
 #[test]
 fn long_passes_of_one_dispatch_have_only_their_own_timestamps() {
     on_traced(VULKAN_CARD, defaults(), |bench| {
-        let long = pipeline(bench, "long");
+        let long = pipeline(&bench.device, "long");
         let encode = |encoder: &mut _| (0..10).for_each(|_| pass(encoder, &[(&long, 150)]));
         warm_up(bench, encode);
         assert_eq!(
@@ -179,7 +170,7 @@ fn long_passes_of_one_dispatch_have_only_their_own_timestamps() {
 #[test]
 fn a_group_never_crosses_a_parent_or_a_pause() {
     on_traced(VULKAN_CARD, defaults(), |bench| {
-        let short = pipeline(bench, "short");
+        let short = pipeline(&bench.device, "short");
         let encode = |encoder: &mut wgpu::CommandEncoder, [first, second]: [&str; 2]| {
             let mut pass = encoder.begin_compute_pass(&Default::default());
             pass.set_pipeline(&short);
@@ -207,7 +198,10 @@ fn a_group_never_crosses_a_parent_or_a_pause() {
 #[test]
 fn a_group_that_runs_long_is_an_outlier_and_its_members_are_then_timed_apart() {
     on_traced(VULKAN_CARD, defaults(), |bench| {
-        let (norm, add) = (pipeline(bench, "norm"), pipeline(bench, "add"));
+        let (norm, add) = (
+            pipeline(&bench.device, "norm"),
+            pipeline(&bench.device, "add"),
+        );
         let kernels = [(&norm, 7), (&add, 3)].repeat(5);
         let encode = |encoder: &mut _| pass(encoder, &kernels);
         warm_up(bench, encode);
@@ -232,7 +226,7 @@ fn a_group_that_runs_long_is_an_outlier_and_its_members_are_then_timed_apart() {
 #[test]
 fn a_capture_has_every_kernel_timed_apart() {
     on_traced(VULKAN_CARD, defaults(), |bench| {
-        let short = pipeline(bench, "short");
+        let short = pipeline(&bench.device, "short");
         let encode = |encoder: &mut _| pass(encoder, &[(&short, 5); 100]);
         warm_up(bench, encode);
         tenzr::profiler::start().unwrap();
@@ -243,7 +237,10 @@ fn a_capture_has_every_kernel_timed_apart() {
 #[test]
 fn with_passes_only_nothing_drains_the_device() {
     on_traced(VULKAN_CARD, defaults().passes_only(true), |bench| {
-        let (norm, add) = (pipeline(bench, "norm"), pipeline(bench, "add"));
+        let (norm, add) = (
+            pipeline(&bench.device, "norm"),
+            pipeline(&bench.device, "add"),
+        );
         let stamps = request(bench, "request", |encoder| {
             pass(encoder, &[(&norm, 700), (&add, 300)])
         });

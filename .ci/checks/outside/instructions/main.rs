@@ -79,20 +79,7 @@ fn request(is_traced: bool, passes: usize, dispatches: usize) -> impl Fn() {
     } else {
         api::open(&machine)
     };
-    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
-        label: None,
-        source: wgpu::ShaderSource::Wgsl("".into()),
-    });
-    let kernels = ["norm", "matmul", "rope", "add"].map(|label| {
-        device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(label),
-            layout: None,
-            module: &module,
-            entry_point: None,
-            compilation_options: Default::default(),
-            cache: None,
-        })
-    });
+    let kernels = ["norm", "matmul", "rope", "add"].map(|label| api::pipeline(&device, label));
     move || {
         let _request = info_span!("request").entered();
         let mut encoder = device.create_command_encoder(&Default::default());
