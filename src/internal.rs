@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use crate::analysis::units::duration;
 use crate::device::Began;
 pub use crate::frontend::vulkan;
 #[cfg(feature = "wgpu-30-auto")]
@@ -12,11 +13,17 @@ use crate::marker::{Parent, RangeId};
 use crate::record::{Attributes, Carried, SpanContext, StatusCode, keys};
 use crate::spans::SpanKey;
 use crate::sys::clock;
+pub use crate::sys::text::printable;
 use crate::{Handle, SpanId, TraceId, Value};
 
 /// For a binding that learns the service's name only after the pipeline has started.
 pub fn set_resource_attributes(handle: &Handle, attributes: Vec<(String, Value<'static>)>) {
     handle.set_resource_attributes(attributes);
+}
+
+/// Where spans are sent over OTLP, with no secret in it.
+pub fn endpoint(handle: &Handle) -> Option<&str> {
+    handle.settings().shown_endpoint.as_deref()
 }
 
 /// Gives `halt_program` a thread of its own when a signal is about to end the process. There it can

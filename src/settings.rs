@@ -29,6 +29,8 @@ pub(crate) struct Settings {
     pub keep: Option<Keep>,
     /// Found when the pipeline starts. Without one, spans count as delivered once a trace file has them.
     pub has_exporter: bool,
+    /// Where OTLP goes, as a message may show it.
+    pub shown_endpoint: Option<String>,
     #[cfg_attr(not(unix), allow(dead_code, reason = "there are no signals"))]
     pub signals: Signals,
     pub max_queue_bytes: usize,
@@ -96,6 +98,7 @@ impl Default for Settings {
             sampler: Sampler::default(),
             keep: None,
             has_exporter: true,
+            shown_endpoint: None,
             signals: Signals::None,
             max_queue_bytes: 64 << 20,
             schedule_delay: Duration::from_millis(200),

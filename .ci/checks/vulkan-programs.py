@@ -6,6 +6,7 @@ It also runs on a newer Mesa, and with no folder of its own.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import subprocess
@@ -43,13 +44,13 @@ class Tracer:
         self.tenzr, self.jaeger = tenzr, jaeger
 
     def run(self, service: str, *command: str | Path, **settings: str) -> str:
-        """Returns the output. tenzr must be silent, and validation must find nothing new."""
+        """Returns the output. tenzr says only its result, and validation finds nothing new."""
         settings.setdefault("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
         settings.setdefault("XDG_RUNTIME_DIR", os.environ.get("XDG_RUNTIME_DIR", str(CACHE)))
         bare = output(command, environment(**settings))
         env = self.jaeger.environment(service) | settings | {"TENZR_GPU_TRACE_ALL": "true"}
         traced = output((self.tenzr, "run", "--", *command), env)
-        assert "tenzr:" not in traced, traced
+        assert re.findall(r"tenzr: (\w+)", traced) == ["traced"], traced
         assert findings(traced) <= findings(bare), traced
         return traced
 
@@ -121,6 +122,15 @@ def vkcube(tracer: Tracer) -> None:
         assert spans[span.parent or ""].name == "vkcube"
         assert_inside(span, spans[span.parent or ""])
     passed(f"vkcube: each of {FRAMES} frames is a trace with its render pass")
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "trace.json")
+        cube = ("xvfb-run", "-a", "vkcube", "--c", str(FRAMES))
+        output((tracer.tenzr, "run", "-o", file, "--", *cube), environment(XDG_RUNTIME_DIR=folder))
+        report = json.loads(run(tracer.tenzr, "report", "--json", "--steps", "5-14", file))
+    assert [step["name"] for step in report["steps"]] == ["frame"] * 10, report["steps"]
+    assert [kernel["count"] for kernel in report["kernels"]] == [10], report["kernels"]
+    passed("vkcube: in a trace file its frames are steps")
 
 
 def ffmpeg(tracer: Tracer) -> None:

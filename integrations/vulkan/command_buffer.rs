@@ -175,12 +175,14 @@ impl CommandBuffer {
             if pause::covers_this_thread() {
                 return Owner::LeftOut;
             }
+            // A request may have come in since the buffer was begun.
+            let policy = timer.policy();
             let may_be_sampled = if parent.span_id != 0 {
                 parent.flags & 1 != 0
             } else {
-                self.policy.samples_parentless_work || parent::may_be_given()
+                policy.samples_parentless_work || parent::may_be_given()
             };
-            if !may_be_sampled {
+            if !may_be_sampled && !policy.wants_all_work {
                 return Owner::Unsampled;
             }
         }

@@ -9,18 +9,30 @@ use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU8;
 
 use crate::abi::FOLDER_VARIABLE;
-use crate::sys::{max_file_bytes, now_ns, write_quietly};
+use crate::sys::{map_first_byte, max_file_bytes, now_ns, write_quietly};
 use crate::wire::{
-    MAX_BACKLOG_BYTES, Message, OVERFLOW_HEADER_BYTES, Policy, Wire, overflow_path, policy_path,
-    with_socket_path,
+    MAX_BACKLOG_BYTES, Message, OVERFLOW_HEADER_BYTES, Policy, REQUEST_IN_FLIGHT, Wire,
+    demand_path, overflow_path, policy_path, with_socket_path,
 };
 
 pub fn read_policy() -> Option<Policy> {
     let folder = PathBuf::from(std::env::var_os(FOLDER_VARIABLE)?);
     let bytes = std::fs::read(policy_path(&folder)).ok()?;
     Policy::take(&mut bytes.as_slice())
+}
+
+/// The byte in which the command says what it wants. If that cannot be read, any work may be a request's.
+pub fn demand() -> &'static AtomicU8 {
+    static UNKNOWN: AtomicU8 = AtomicU8::new(REQUEST_IN_FLIGHT);
+    static MAPPED: LazyLock<Option<&AtomicU8>> = LazyLock::new(|| {
+        let folder = PathBuf::from(std::env::var_os(FOLDER_VARIABLE)?);
+        map_first_byte(&File::open(demand_path(&folder)).ok()?)
+    });
+    MAPPED.unwrap_or(&UNKNOWN)
 }
 
 pub struct Link {

@@ -246,7 +246,10 @@ impl Submit<'_> {
             self.policy.samples_parentless_work
         };
         let has_run = recording.has_run.load(Relaxed);
-        if is_submit_sampled || (contents.has_parent && self.keeps_parents(recording, has_run)) {
+        if is_submit_sampled
+            || self.policy.wants_all_work
+            || (contents.has_parent && self.keeps_parents(recording, has_run))
+        {
             Some(Treatment::Listed)
         } else {
             Some(Treatment::Unsampled)

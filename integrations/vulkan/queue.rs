@@ -10,13 +10,13 @@ use crate::hardware::QueryReset;
 use crate::lavapipe::Lavapipe;
 use crate::listing::{Listing, Submit};
 use crate::naming::LabelStack;
-use crate::pause;
 use crate::readback::{BatchQueries, Readback};
 use crate::recording::Recording;
 use crate::storage::Queries;
 use crate::timer::Timer;
 use crate::vk::{self, Handle, Object, check};
 use crate::wire::{Batch, Untimed};
+use crate::{parent, pause};
 
 /// A fence takes a submit of its own, so one serves this many batches.
 const BATCHES_PER_FENCE: usize = 16;
@@ -91,6 +91,7 @@ impl Queue {
             obstacle: obstacle.or_else(of_recordings),
             queue: self.number,
             submitted_ns: 0,
+            may_have_parents: parent::may_be_given(),
             events: std::mem::take(&mut listing.events),
         };
         if batch.obstacle.is_some() || listing.ticks.is_empty() {

@@ -112,7 +112,8 @@ impl Reporter {
     }
 
     pub fn presented(&self) {
-        self.update(|state| _ = state.link.offer(&Message::Presented));
+        let time_ns = now_ns();
+        self.update(|state| _ = state.link.offer(&Message::Presented { time_ns }));
     }
 
     /// Follows every call that may show the program a completion, or the loss of the device.

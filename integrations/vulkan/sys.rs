@@ -1,14 +1,18 @@
 //! The few things that the layer needs from the C library, and locks that do not poison.
 
 use std::ffi::{c_int, c_void};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicU8;
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 type SignalSet = [u64; 16];
 
 const CLOCK_MONOTONIC: c_int = 1;
+const MAP_SHARED: c_int = 1;
+const PROT_READ: c_int = 1;
 const MSG_NOSIGNAL: c_int = 0x4000;
 const RLIMIT_FSIZE: c_int = 1;
 const SIG_SETMASK: c_int = 2;
@@ -19,6 +23,14 @@ unsafe extern "C" {
     safe fn getrlimit(resource: c_int, limits: &mut [u64; 2]) -> c_int;
     safe fn sigfillset(set: &mut SignalSet) -> c_int;
     safe fn pthread_sigmask(how: c_int, new: &SignalSet, old: &mut SignalSet) -> c_int;
+    fn mmap(
+        at: *mut c_void,
+        length: usize,
+        access: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: i64,
+    ) -> *mut c_void;
     fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize;
 }
 
@@ -45,6 +57,25 @@ pub fn max_file_bytes() -> u64 {
     getrlimit(RLIMIT_FSIZE, &mut limits);
     let [soft, _hard] = limits;
     soft
+}
+
+/// The first byte of a file that is never shortened, as other processes change it. It may only be loaded.
+pub fn map_first_byte(file: &File) -> Option<&'static AtomicU8> {
+    if file.metadata().ok()?.len() == 0 {
+        return None;
+    }
+    // SAFETY: the mapping is new and is never removed, and the file has that byte.
+    unsafe {
+        let byte = mmap(
+            std::ptr::null_mut(),
+            1,
+            PROT_READ,
+            MAP_SHARED,
+            file.as_raw_fd(),
+            0,
+        );
+        (byte as isize != -1).then(|| &*byte.cast())
+    }
 }
 
 /// A write that cannot raise SIGPIPE.

@@ -2,15 +2,15 @@
 
 use std::ptr::null;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use crate::driver::Driver;
-use crate::link::read_policy;
+use crate::link::{demand, read_policy};
 use crate::reporter::Reporter;
 use crate::sharing::KernelTimes;
 use crate::storage::{Queries, Storage};
 use crate::vk::{self, Handle};
-use crate::wire::{Granularity, Policy};
+use crate::wire::{CAPTURING, Granularity, Policy, REQUEST_IN_FLIGHT};
 
 /// For when the command's policy cannot be read.
 pub const FULL_DETAIL: Policy = Policy {
@@ -18,6 +18,7 @@ pub const FULL_DETAIL: Policy = Policy {
     shares_stamps: false,
     threshold_ns: 0,
     samples_parentless_work: true,
+    wants_all_work: false,
 };
 
 pub struct Timer {
@@ -26,6 +27,7 @@ pub struct Timer {
     pub reporter: Arc<Reporter>,
     pub kernel_times: Arc<KernelTimes>,
     policy: Policy,
+    demand: &'static AtomicU8,
     /// The program has recorded a render pass. This only matters on `lavapipe`.
     has_render_pass: AtomicBool,
 }
@@ -41,13 +43,20 @@ impl Timer {
             driver,
             kernel_times,
             policy,
+            demand: demand(),
             has_render_pass: AtomicBool::new(false),
         }
     }
 
-    /// Each recording and each submit asks once, and none relies on getting the answer that another got.
+    /// What the command wants at this moment. No caller may rely on getting the answer that another got.
+    #[inline]
     pub fn policy(&self) -> Policy {
-        self.policy
+        let demand = self.demand.load(Relaxed);
+        let mut policy = self.policy;
+        policy.samples_parentless_work |= demand & REQUEST_IN_FLIGHT != 0;
+        policy.wants_all_work |= demand & CAPTURING != 0;
+        policy.shares_stamps &= !policy.wants_all_work;
+        policy
     }
 
     pub fn note_render_pass(&self) {

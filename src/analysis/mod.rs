@@ -34,7 +34,7 @@ mod requests;
 mod steps;
 mod summarize;
 mod summary;
-mod units;
+pub(crate) mod units;
 mod work_table;
 
 pub use bottleneck::{Bottleneck, BottleneckReport};

@@ -5,7 +5,7 @@ use super::launchers::Launchers;
 use super::rank_table::{CollectiveRuns, Ranks};
 use super::requests::Request;
 use super::steps::Step;
-use crate::record::keys::gpu::OTHER_KERNELS;
+use crate::record::keys::gpu::{OTHER_KERNELS, UNSAMPLED_KERNELS};
 
 /// Where the time of a trace went. Get one from [`Trace::summary`](crate::format::Trace::summary).
 ///
@@ -186,7 +186,7 @@ impl KernelSummary {
 
     /// Whether the row is one kernel, and not whichever ones the summaries did not list.
     pub(super) fn is_named(&self) -> bool {
-        self.name != OTHER_KERNELS
+        self.name != OTHER_KERNELS && self.name != UNSAMPLED_KERNELS
     }
 }
 

@@ -23,7 +23,8 @@ pub(super) fn sum(values: impl IntoIterator<Item = f64>) -> f64 {
     values.into_iter().fold(0.0, |sum, value| sum + value)
 }
 
-pub(super) fn duration(us: f64) -> String {
+/// A time in microseconds, in the unit that suits it.
+pub fn duration(us: f64) -> String {
     match us.abs() {
         0.0 => "0".into(),
         ..1e3 => format!("{us:.2} µs"),

@@ -32,6 +32,7 @@ mod tests;
 mod trace;
 mod tree;
 mod union;
+mod window;
 mod write;
 
 pub(crate) use accounts::{Account, Accounts, MAX_NESTING};

@@ -17,8 +17,8 @@ const MAX_NAMES: usize = 16_384;
 pub(crate) struct TraceRecorder(Recorder<TraceBuilder>);
 
 impl TraceRecorder {
-    pub fn new() -> Self {
-        Self(Recorder::new(TraceBuilder::new(true)))
+    pub fn new(keeps_attributes: bool) -> Self {
+        Self(Recorder::new(TraceBuilder::new(keeps_attributes)))
     }
 
     pub fn batch(&mut self, batch: &Batch) {

@@ -169,7 +169,7 @@ fn stream(path: &Path, batch: &Batch) -> TraceFile {
 #[test]
 fn a_capture_and_its_file_give_the_same_analysis() {
     let (folder, batch) = (tempfile::tempdir().unwrap(), program());
-    let mut recorder = TraceRecorder::new();
+    let mut recorder = TraceRecorder::new(true);
     recorder.batch(&batch);
     recorder.set_lost(&[("queue full".into(), 3)]);
     let capture = recorder.finish();
@@ -240,7 +240,7 @@ fn a_copy_that_the_host_timed_is_host_time_and_makes_no_device() {
     let mut staging = it.span("gpu_transfer: input", Class::Transfer, [0, 5], None);
     staging.head.track = Track::Host;
     it.batch.push(staging.view());
-    let mut recorder = TraceRecorder::new();
+    let mut recorder = TraceRecorder::new(true);
     recorder.batch(&it.batch);
     let summary = recorder.finish().summary();
     assert_eq!(
@@ -251,7 +251,7 @@ fn a_copy_that_the_host_timed_is_host_time_and_makes_no_device() {
 
 /// The reports on a capture of some records and on their file, which must agree.
 fn analysed(batch: &Batch) -> crate::analysis::ProfileSummary {
-    let mut recorder = TraceRecorder::new();
+    let mut recorder = TraceRecorder::new(true);
     recorder.batch(batch);
     recorder.set_lost(&[("queue full".into(), 3)]);
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -60,7 +60,7 @@ pub use stats::{GpuStats, KernelStats};
 #[cfg(any(gpu_readback, vulkan_receiver))]
 pub(crate) use {device::DeviceUuid, scope::Dispatches};
 #[cfg(vulkan_receiver)]
-pub(crate) use {groups::scope_for_all, scope::Edges};
+pub(crate) use {groups::scope_for_all, scope::Edges, scope::LongGroup};
 
 #[cfg(test)]
 mod tests;

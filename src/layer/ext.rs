@@ -274,15 +274,6 @@ fn change_carried(span: &Span, change: impl Fn(&mut Carried) -> Result<()>) -> R
     outcome
 }
 
-/// All the lines of a header, joined as HTTP says. Bytes that are not text then fail to parse.
-fn joined(headers: &HeaderMap, name: &str) -> Option<String> {
-    let lines = headers.get_all(name).iter();
-    let lines: Vec<_> = lines
-        .map(|value| String::from_utf8_lossy(value.as_bytes()))
-        .collect();
-    (!lines.is_empty()).then(|| lines.join(","))
-}
-
 impl SpanExt for Span {
     fn set_traceparent(&self, header: &str) -> Result<()> {
         let parent = w3c::parse_traceparent(header)?;
@@ -343,18 +334,20 @@ impl SpanExt for Span {
     fn extract_headers(&self, headers: &HeaderMap) -> Result<()> {
         let (handle, _) = locate(self).ok_or_else(unseen)?;
         let settings = handle.settings();
-        let trace = match joined(headers, w3c::TRACEPARENT).filter(|_| settings.propagate_trace) {
-            Some(header) if header.contains(',') => Err(w3c::malformed(
-                w3c::TRACEPARENT,
-                &header,
-                "there is more than one",
-            )),
-            Some(header) => self.set_traceparent(&header).and_then(|()| {
-                joined(headers, w3c::TRACESTATE).map_or(Ok(()), |state| self.set_tracestate(&state))
-            }),
-            None => Ok(()),
-        };
-        let baggage = joined(headers, w3c::BAGGAGE).filter(|_| settings.propagate_baggage);
+        let trace =
+            match w3c::joined(headers, w3c::TRACEPARENT).filter(|_| settings.propagate_trace) {
+                Some(header) if header.contains(',') => Err(w3c::malformed(
+                    w3c::TRACEPARENT,
+                    &header,
+                    "there is more than one",
+                )),
+                Some(header) => self.set_traceparent(&header).and_then(|()| {
+                    w3c::joined(headers, w3c::TRACESTATE)
+                        .map_or(Ok(()), |state| self.set_tracestate(&state))
+                }),
+                None => Ok(()),
+            };
+        let baggage = w3c::joined(headers, w3c::BAGGAGE).filter(|_| settings.propagate_baggage);
         trace.and(baggage.map_or(Ok(()), |header| self.set_baggage(&header)))
     }
 

@@ -64,7 +64,7 @@ impl Memory {
     pub fn trace(&self) -> Trace {
         // The worker must not wait for the conversion, so that works on a copy.
         let content = lock(&self.content).clone();
-        let mut recorder = TraceRecorder::new();
+        let mut recorder = TraceRecorder::new(true);
         content
             .batches
             .iter()

@@ -1,5 +1,6 @@
 //! The `traceparent`, `tracestate` and `baggage` headers, by the W3C specifications.
 
+use http::HeaderMap;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use crate::record::{BaggageItem, SpanContext, SpanId, TraceId};
@@ -26,6 +27,15 @@ const ESCAPED_IN_BAGGAGE: &AsciiSet = &CONTROLS
 pub(crate) fn malformed(header: &str, value: &str, problem: &str) -> Error {
     let message = format!("malformed {header} {:?}: {problem}", truncated(value, 80));
     Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// All the lines of a header, joined as HTTP says. Bytes that are not text then fail to parse.
+pub(crate) fn joined(headers: &HeaderMap, name: &str) -> Option<String> {
+    let lines = headers.get_all(name).iter();
+    let lines: Vec<_> = lines
+        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+        .collect();
+    (!lines.is_empty()).then(|| lines.join(","))
 }
 
 fn trim(text: &str) -> &str {

@@ -55,7 +55,9 @@ impl Recipe {
             transports.push((make(&resource), in_turn));
         }
         let exports = !transports.is_empty();
-        let handle = Handle::start(plan.settings.clone(), diagnostics, |context| {
+        let mut settings = plan.settings.clone();
+        settings.shown_endpoint = plan.traces.as_ref().map(otlp::Endpoint::shown);
+        let handle = Handle::start(settings, diagnostics, |context| {
             let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
             for (transport, policy) in transports {
                 let encoding = plan.encoding.clone();

@@ -262,6 +262,7 @@ impl Resolver<'_> {
         ];
         Settings {
             has_exporter: true,
+            shown_endpoint: None,
             signals: match self.read(&["TENZR_FLUSH_ON_SIGNAL"], Var::flag) {
                 None => Signals::Terminate,
                 Some(true) => Signals::TerminateAndInterrupt,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// Escapes whatever a terminal would act on: control characters, and those that reorder a line.
-pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+pub fn printable(text: &str) -> Cow<'_, str> {
     let acts =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {

@@ -20,3 +20,4 @@ mod support;
 mod throttling;
 mod vendors;
 mod waits;
+mod window;

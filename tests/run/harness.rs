@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Output};
 use std::time::{Duration, Instant};
 
 use opentelemetry_proto::tonic::metrics::v1::Metric;
@@ -58,7 +58,9 @@ pub struct Run {
 pub struct Outcome {
     pub status: ExitStatus,
     pub stdout: String,
+    /// Without the closing line of a good run, which is `result`.
     pub stderr: String,
+    pub result: String,
     pub spans: Spans,
     pub summaries: Vec<Span>,
     pub metrics: Vec<Metric>,
@@ -67,6 +69,32 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub fn of(output: Output, collector: &Collector) -> Self {
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let (result, stderr): (String, String) =
+            (stderr.split_inclusive('\n')).partition(|line| line.starts_with("tenzr: traced "));
+        let is_invalid = ["VUID-", "SYNC-HAZARD", "UNASSIGNED-"].map(|mark| stdout.contains(mark));
+        assert!(!is_invalid.contains(&true), "{stdout}");
+        Self {
+            status: output.status,
+            stdout,
+            stderr,
+            result,
+            metrics: collector.metrics(),
+            download: collector
+                .requests()
+                .iter()
+                .filter(|request| request.path.ends_with("traces"))
+                .map(|request| serde_json::to_string(&request.traces()).unwrap() + "\n")
+                .collect(),
+            spans: collector.spans(),
+            summaries: (collector.spans_and_summaries().0.into_iter())
+                .filter(|span| span.name == "gpu_summary")
+                .collect(),
+        }
+    }
+
     /// The sum of a count over all summaries.
     pub fn summed(&self, key: &str) -> i64 {
         let counts = self.summaries.iter().map(|summary| summary.get(key));
@@ -125,34 +153,17 @@ impl Run {
         }
     }
 
-    pub fn outcome(mut self) -> Outcome {
-        let output = (self.command.arg("--").args(self.launcher))
+    pub fn outcome(self) -> Outcome {
+        let (mut command, collector) = self.into_parts();
+        Outcome::of(command.output().unwrap(), &collector)
+    }
+
+    pub fn into_parts(mut self) -> (Command, Collector) {
+        (self.command.arg("--").args(self.launcher))
             .arg(self.executable)
             .arg(std::thread::current().name().unwrap())
-            .args(["--exact", "--nocapture", "--quiet"])
-            .output()
-            .unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        let is_invalid = ["VUID-", "SYNC-HAZARD", "UNASSIGNED-"].map(|mark| stdout.contains(mark));
-        assert!(!is_invalid.contains(&true), "{stdout}");
-        Outcome {
-            status: output.status,
-            stdout,
-            stderr,
-            metrics: self.collector.metrics(),
-            download: self
-                .collector
-                .requests()
-                .iter()
-                .filter(|request| request.path.ends_with("traces"))
-                .map(|request| serde_json::to_string(&request.traces()).unwrap() + "\n")
-                .collect(),
-            spans: self.collector.spans(),
-            summaries: (self.collector.spans_and_summaries().0.into_iter())
-                .filter(|span| span.name == "gpu_summary")
-                .collect(),
-        }
+            .args(["--exact", "--nocapture", "--quiet"]);
+        (self.command, self.collector)
     }
 
     /// The program must succeed.

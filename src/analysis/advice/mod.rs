@@ -9,6 +9,7 @@ use super::rank_table::Rank;
 use super::requests::Request;
 use super::units::{counted, duration, percent, quoted, short, size, sum};
 use super::{Bottleneck, DeviceSummary, KernelSummary, ProfileSummary, WorkKind};
+use crate::record::keys::gpu::OTHER_KERNELS;
 
 /// A cause beside the primary one gets advice if it takes this much of the run.
 const NOTABLE_PCT: f64 = 10.0;
@@ -289,7 +290,11 @@ impl ProfileSummary {
                         gpu_summary or gpu_batch span sums it up. So nothing is said of idle time: \
                         for that, report on a trace file (TENZR_TRACE_FILE)."
             .to_owned();
-        if self.kernels.iter().any(|kernel| !kernel.is_named()) {
+        if self
+            .kernels
+            .iter()
+            .any(|kernel| kernel.name == OTHER_KERNELS)
+        {
             note +=
                 " Where a kernel is not among a summary's ten largest, its runs are in `(other)`.";
         }

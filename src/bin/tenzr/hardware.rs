@@ -140,7 +140,7 @@ fn table(devices: &[Device]) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-fn row(device: &Device) -> [String; 8] {
+pub fn row(device: &Device) -> [String; 8] {
     let get = |name: &str| device.latest()?.get(name);
     let gib = |name| get(name).map(|bytes| bytes / f64::from(1 << 30));
     let memory = gib("memory_used_bytes").zip(gib("memory_total_bytes"));

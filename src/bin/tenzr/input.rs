@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tenzr::format::{Trace, TraceReader};
@@ -21,6 +22,12 @@ pub struct ReadOptions {
     /// Keep only these steps, by the numbers in their names or else counted from 0
     #[arg(long, value_name = "N[-M]", value_parser = step_range)]
     steps: Option<RangeInclusive<u64>>,
+    /// Leave out what comes before this time, such as 2s or 150ms, counted from the trace's start
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    from: Option<Duration>,
+    /// Leave out what comes after this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    to: Option<Duration>,
     /// The span that is one step [default: ProfilerStep, step, frame and the like]
     #[arg(long, value_name = "NAME")]
     step_name: Option<String>,
@@ -42,6 +49,11 @@ fn step_range(text: &str) -> std::result::Result<RangeInclusive<u64>, String> {
     }
 }
 
+pub fn parse_time(text: &str) -> std::result::Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|_| "give a number and a unit, such as 250ms, 1.5s or 2m".into())
+}
+
 impl ReadOptions {
     pub fn reader(&self) -> TraceReader {
         let mut reader = self
@@ -53,6 +65,9 @@ impl ReadOptions {
         }
         if let Some(name) = &self.step_name {
             reader = reader.step_name(name);
+        }
+        if self.from.is_some() || self.to.is_some() {
+            reader = reader.window(self.from.unwrap_or_default()..self.to.unwrap_or(Duration::MAX));
         }
         match &self.steps {
             Some(steps) => reader.steps(steps.clone()),
@@ -100,6 +115,27 @@ pub fn progress(length: Option<u64>, template: &str) -> ProgressBar {
 
 pub fn is_standard(path: &Path) -> bool {
     path.as_os_str() == "-"
+}
+
+/// Whether an output's name asks for an HTML page.
+#[cfg(target_os = "linux")]
+pub fn is_page(path: &Path) -> bool {
+    let ending = path.extension().unwrap_or_default();
+    ending.eq_ignore_ascii_case("html") || ending.eq_ignore_ascii_case("htm")
+}
+
+/// For an output that is written only after a long wait.
+#[cfg(target_os = "linux")]
+pub fn check_writable(path: &Path) -> Result<()> {
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
+    let tried = match path.metadata() {
+        Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(_) => Ok(()),
+        Err(_) => tempfile::tempfile_in(folder.unwrap_or(Path::new("."))).map(drop),
+    };
+    Ok(tried.map_err(|error| format!("cannot write {}: {error}", path.display()))?)
 }
 
 fn name_of(path: &Path) -> String {

@@ -1,10 +1,14 @@
 //! The `tenzr` command: traces a Vulkan program, and reports on, compares, converts and sends trace files.
 
+mod capture;
 mod files;
 mod hardware;
 mod input;
 mod run;
+#[cfg(target_os = "linux")]
+mod runs;
 mod send;
+mod top;
 
 use std::process::ExitCode;
 
@@ -30,6 +34,10 @@ const EXIT_CODES: &str = "Exit codes: 0 for success, 1 if diff finds a regressio
 enum Command {
     /// Run a Vulkan program, and time its dispatches, render passes and copies
     Run(run::Args),
+    /// Watch a program that is under `tenzr run`: its devices, kernels and slowest requests
+    Top(top::Args),
+    /// Write the last or the next seconds of a `tenzr run` to a trace file or a page
+    Capture(capture::Args),
     /// Show where the time went, and what to do about it
     Report(files::Report),
     /// Compare two runs, overall and kernel by kernel
@@ -45,6 +53,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => args.run(),
+        Command::Top(args) => args.run(),
+        Command::Capture(args) => args.run(),
         Command::Report(args) => args.run(),
         Command::Diff(args) => args.run(),
         Command::Convert(args) => args.run(),

@@ -83,8 +83,12 @@ impl Endpoint {
                 what = what.replace(secret, "<hidden>");
             }
         }
+        format!("{}: {}", self.shown(), truncated(&what, 400))
+    }
+
+    /// The address, with no secret in it.
+    pub fn shown(&self) -> String {
         let address = self.address.shown();
-        let address = address.trim_end_matches(self.signal.grpc_path());
-        format!("{address}: {}", truncated(&what, 400))
+        address.trim_end_matches(self.signal.grpc_path()).to_owned()
     }
 }

@@ -20,8 +20,9 @@ mod xplane;
 use std::fs::File;
 use std::hash::{BuildHasher, Hash};
 use std::io::Read;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
+use std::time::Duration;
 
 use super::errors::{invalid, read_error};
 use super::json::{Halt, MAX_NS, Stream};
@@ -45,6 +46,7 @@ pub struct TraceReader {
     collectives: Vec<String>,
     step_name: Option<String>,
     steps: Option<RangeInclusive<u64>>,
+    window: Option<Range<Duration>>,
 }
 
 impl Default for TraceReader {
@@ -55,6 +57,7 @@ impl Default for TraceReader {
             collectives: Vec::new(),
             step_name: None,
             steps: None,
+            window: None,
         }
     }
 }
@@ -102,6 +105,14 @@ impl TraceReader {
     #[must_use]
     pub fn steps(mut self, numbers: RangeInclusive<u64>) -> Self {
         self.steps = Some(numbers);
+        self
+    }
+
+    /// Keeps only this part of the trace, counted from its first event. Device work is kept whole if it
+    /// begins there, and other spans are cut to it. Reading fails if nothing is left.
+    #[must_use]
+    pub fn window(mut self, since_start: Range<Duration>) -> Self {
+        self.window = Some(since_start);
         self
     }
 
@@ -164,6 +175,9 @@ impl TraceReader {
         trace.step_name.clone_from(&self.step_name);
         if let Some(wanted) = &self.steps {
             trace.keep_steps(wanted)?;
+        }
+        if let Some(wanted) = &self.window {
+            trace.keep_part(window, wanted)?;
         }
         Ok(trace)
     }

@@ -15,4 +15,4 @@ use super::naming;
 pub use parent::offer_traceparent;
 pub(crate) use parent::{offer_current_span, set_paused};
 #[cfg(all(feature = "cli", target_os = "linux"))]
-pub use {abi::FOLDER_VARIABLE, library::LIBRARY, receiver::Receiver, wire::with_socket_path};
+pub use {abi::FOLDER_VARIABLE, library::LIBRARY, receiver::*, wire::with_socket_path};

@@ -30,6 +30,16 @@ pub fn policy_path(folder: &Path) -> PathBuf {
     folder.join("policy")
 }
 
+/// A file of one byte, which the layer maps, and whose bits the command changes while the program runs.
+pub fn demand_path(folder: &Path) -> PathBuf {
+    folder.join("demand")
+}
+
+/// A bit of that byte: a sampled request is in flight, so work with no parent is wanted.
+pub const REQUEST_IN_FLIGHT: u8 = 1;
+/// A bit of that byte: a capture wants all work, with timestamps of its own.
+pub const CAPTURING: u8 = 2;
+
 /// A device's overflow file, which the command reads once the socket has closed.
 ///
 /// It begins with a `u64`. That is zero unless the layer has a backlog, and is then the count of all
@@ -210,7 +220,7 @@ wire! {
         2 => Finished { id: u64, seen_ns: u64, ticks: Vec<u64> },
         /// The device's counter, read between two host times.
         3 => Clock { before_ns: u64, ticks: u64, after_ns: u64 },
-        4 => Presented,
+        4 => Presented { time_ns: u64 },
         /// So much work was not reported, because the backlog was full.
         5 => Dropped { count: u64 },
         6 => DeviceLost,
@@ -226,6 +236,8 @@ wire! {
         obstacle: Option<Untimed>,
         queue: u32,
         submitted_ns: u64,
+        /// The program has tenzr in it, and so may give its work parents.
+        may_have_parents: bool,
         /// In the order of their execution.
         events: Vec<Event>,
     }
@@ -310,6 +322,8 @@ wire! {
         threshold_ns: u64,
         /// Work that the program gives no parent may end up in a sampled trace.
         samples_parentless_work: bool,
+        /// Even the work of a trace that is not sampled is wanted.
+        wants_all_work: bool,
     }
 }
 

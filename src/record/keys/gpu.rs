@@ -40,6 +40,8 @@ pub(crate) const COUNT: &str = "gpu.count";
 pub(crate) const MAX_US: &str = "gpu.max_us";
 /// Stands for the kernels that have no entry of their own.
 pub(crate) const OTHER_KERNELS: &str = "(other)";
+/// Stands for work that was timed only as a whole, since no sampled trace wanted it when it was recorded.
+pub(crate) const UNSAMPLED_KERNELS: &str = "(unsampled)";
 
 /// What the name of a request's span for a batch starts with.
 pub(crate) const BATCH_PREFIX: &str = "gpu_batch: ";

@@ -2,6 +2,8 @@
 
 pub(crate) mod device;
 pub(crate) mod gpu;
+#[cfg(vulkan_receiver)]
+pub(crate) mod http;
 #[cfg(feature = "hardware")]
 pub(crate) mod hw;
 

@@ -122,17 +122,56 @@ impl Signals {
             }
         }
     }
+
+    /// Forgets the signals that came for the program and too late.
+    pub fn forget_pending(&self) {
+        let at_once = libc::timespec::default();
+        // SAFETY: the set is valid.
+        while unsafe { libc::sigtimedwait(&self.held, null_mut(), &at_once) } > 0 {}
+    }
+
+    /// Waits a moment, and returns whether the command was asked to end in it.
+    pub fn is_asked_to_end(&self) -> bool {
+        let moment = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 5_000_000,
+        };
+        // SAFETY: the set is valid.
+        let signal = unsafe { libc::sigtimedwait(&self.held, null_mut(), &moment) };
+        matches!(
+            signal,
+            libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT
+        )
+    }
 }
 
 /// Signals that came for the program and too late are dropped. Later ones act on this process.
 impl Drop for Signals {
     fn drop(&mut self) {
-        let at_once = libc::timespec::default();
-        // SAFETY: each call gets valid sets.
-        unsafe {
-            while libc::sigtimedwait(&self.held, null_mut(), &at_once) > 0 {}
-            libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask_before, null_mut());
+        self.forget_pending();
+        // SAFETY: the set is valid.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask_before, null_mut()) };
+    }
+}
+
+/// Lets the command open as many files as it may, since the proxy needs two for each of the program's.
+/// The program keeps the limit that it would have had.
+pub fn raise_own_file_limit(program: &mut Command) {
+    // SAFETY: each call gets a valid limit, and `setrlimit` is safe between a fork and an exec.
+    unsafe {
+        let mut before = std::mem::zeroed();
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut before) != 0 {
+            return;
         }
+        let raised = libc::rlimit {
+            rlim_cur: before.rlim_max,
+            ..before
+        };
+        libc::setrlimit(libc::RLIMIT_NOFILE, &raised);
+        program.pre_exec(move || {
+            libc::setrlimit(libc::RLIMIT_NOFILE, &before);
+            Ok(())
+        });
     }
 }
 

@@ -28,6 +28,9 @@ use crate::Result;
 
 /// Empty for a target that `build.rs` could not build it for.
 const LAYER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtenzr_vulkan.so"));
+/// The socket for `tenzr top` and `tenzr capture`, and the file that tells them the program's name.
+pub const CONTROL_SOCKET: &str = "control";
+pub const PROGRAM_FILE: &str = "program";
 const MANIFESTS: &str = "vulkan/implicit_layer.d";
 const DEFAULT_DATA_DIRS: &str = "/usr/local/share:/usr/share";
 /// Only root can write to these. A container whose files are read-only still has a writable `/dev`.
@@ -37,7 +40,7 @@ const PARENTS_FOR_ROOT: [&str; 3] = ["/run", "/var/cache", "/dev"];
 pub struct Folder {
     /// The path that the program is given.
     offered: PathBuf,
-    _scratch: Scratch,
+    scratch: Scratch,
     _library_in_memory: Option<File>,
 }
 
@@ -74,7 +77,7 @@ impl Folder {
         fs::write(offered.join(LIBRARY), LAYER)?;
         let folder = Self {
             offered,
-            _scratch: scratch,
+            scratch,
             _library_in_memory: None,
         };
         folder.add_manifest_and_socket()
@@ -96,7 +99,7 @@ impl Folder {
         }
         let folder = Self {
             offered,
-            _scratch: scratch,
+            scratch,
             _library_in_memory: library_in_memory,
         };
         folder.add_manifest_and_socket()
@@ -120,6 +123,12 @@ impl Folder {
         fs::write(manifests.join("tenzr.json"), manifest.to_string())?;
         let listener = with_socket_path(&self.offered, UnixListener::bind)?;
         Ok((self, listener))
+    }
+
+    pub fn open_control_socket(&self, program: &str) -> io::Result<UnixListener> {
+        let inside = self.scratch.inside();
+        fs::write(inside.join(PROGRAM_FILE), program)?;
+        UnixListener::bind(inside.join(CONTROL_SOCKET))
     }
 
     pub fn path(&self) -> &Path {

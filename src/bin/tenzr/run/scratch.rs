@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 
-const PREFIX: &str = "tenzr-run-";
+pub const PREFIX: &str = "tenzr-run-";
 const LOCK: &str = "command.lock";
 const SHARED_PARENTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 

@@ -1,21 +1,22 @@
-//! One run: the pipeline, the layer, the program, and then the report.
+//! One run: the pipeline, the layer, the proxy, the program, and then its [ending](super::ending).
 
 use std::env;
-use std::io::{self, Write};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
 
-use tenzr::__internal::vulkan::Receiver;
-use tenzr::format::TraceReader;
+use tenzr::__internal::vulkan::{Receiver, Setup};
 use tenzr::{Builder, ErrorKind, TenzrLayer};
 use tracing_subscriber::layer::SubscriberExt;
 
-use super::Args;
-use super::child::{Signals, end_like};
+use super::child::{Signals, end_like, raise_own_file_limit};
 use super::folder::Folder;
+use super::proxy::{Proxy, Route};
 use super::scratch::Scratch;
+use super::{Args, ending};
 use crate::Result;
-use crate::input::{is_standard, say, title_of};
+use crate::input::{check_writable, is_page, is_standard, say, title_of};
 
 const DESTINATIONS: [&str; 4] = [
     "OTEL_EXPORTER_OTLP_ENDPOINT",
@@ -25,6 +26,8 @@ const DESTINATIONS: [&str; 4] = [
 ];
 /// Makes llama.cpp name its pipelines, and changes nothing else.
 const LLAMA_NAMES: &str = "GGML_VK_DEBUG_MARKERS";
+/// How long the answers that are under way may take once the program has ended.
+const LAST_ANSWERS_TIME: Duration = Duration::from_secs(30);
 
 pub fn run(args: &Args) -> Result {
     let [program, arguments @ ..] = args.command.as_slice() else {
@@ -34,43 +37,56 @@ pub fn run(args: &Args) -> Result {
         return Err("--output needs the name of a file".into());
     }
     let name = title_of(Path::new(program));
+    let page = args.output.as_deref().filter(|output| is_page(output));
+    page.map(check_writable).transpose()?;
+    let listeners = args.proxy.as_ref().map(Route::bind).transpose()?;
     let signals = Signals::hold();
-    let (folder, listener) = Folder::create()?;
-    let has_destination = DESTINATIONS
-        .into_iter()
-        .any(|name| variable(name).is_some());
-    // A file, and not a capture, so that a long run takes no more memory than a short one.
-    let wants_report = !has_destination && args.output.is_none();
-    let report_folder = wants_report.then(Scratch::create_temporary).transpose()?;
-    let for_report = report_folder
-        .as_ref()
-        .map(|folder| folder.inside().join("trace.json.gz"));
-    let file = args.output.as_deref().or(for_report.as_deref());
-    let (layer, guard) = builder(&name, file).build()?;
+    let (folder, for_layer) = Folder::create()?;
+    let has_report =
+        args.output.is_none() && !DESTINATIONS.into_iter().any(|it| variable(it).is_some());
+    // A page is made from a trace file, which takes no memory while the program runs.
+    let page_folder = page.map(|_| Scratch::create_temporary()).transpose()?;
+    let for_page = (page_folder.as_ref()).map(|folder| folder.inside().join("trace.json.gz"));
+    let mut builder = builder(&name, for_page.as_deref().or(args.output.as_deref()));
+    if has_report {
+        builder = builder.otlp(false);
+    }
+    let (layer, guard) = builder.build()?;
+    let setup = Setup {
+        folder: folder.path(),
+        for_layer,
+        for_control: folder.open_control_socket(&name)?,
+        granularity: &args.granularity,
+        has_proxy: listeners.is_some(),
+        has_report,
+    };
     let subscriber = tracing_subscriber::registry().with(layer);
-    let receiver = tracing::subscriber::with_default(subscriber, || {
-        Receiver::start(listener, folder.path(), &args.granularity)
-    })?;
+    let receiver = tracing::subscriber::with_default(subscriber, || Receiver::start(setup))?;
 
     let mut command = Command::new(program);
     command.args(arguments);
-    if receiver.is_some() {
-        folder.offer_to(&mut command);
-        if args.granularity == "dispatch" {
-            say(
-                "--granularity dispatch serialises GPU work: it adds a barrier before each dispatch, so none overlaps another",
-            );
-        }
-        if env::var_os(LLAMA_NAMES).is_none() {
-            command.env(LLAMA_NAMES, "1");
-        }
+    let is_timing = receiver.is_timing();
+    if is_timing {
+        offer_layer(&folder, &args.granularity, &mut command);
     }
-    let outcome = signals.run(&mut command);
-    let devices = receiver.map(Receiver::finish);
+    let mut proxy = None;
+    if let Some(listeners) = listeners {
+        raise_own_file_limit(&mut command);
+        if let Some(address) = listeners.chosen_address {
+            say(&format!("the proxy listens on {address}"));
+        }
+        proxy = Some(Proxy::start(listeners, receiver.requests())?);
+    }
+    let ended = signals.run(&mut command);
+    if let Some(proxy) = proxy {
+        finish_answers(proxy, &signals);
+    }
+    let outcome = receiver.finish();
+    let handle = guard.handle();
     let delivered = guard.shutdown();
     drop(signals);
 
-    let status = match outcome {
+    let status = match ended {
         Ok(status) => status,
         Err(error) => {
             say(&format!("cannot run {}: {error}", program.display()));
@@ -79,22 +95,65 @@ pub fn run(args: &Args) -> Result {
         }
     };
     // Losses have their line at exit, which a death by a signal does not reach.
-    if let Err(error) = delivered
+    if let Err(error) = &delivered
         && (error.kind() != ErrorKind::Lost || status.code().is_none())
     {
         say(&error.to_string());
     }
-    match (devices, &for_report) {
-        (None, _) => {}
-        (Some(0), _) => say(&format!(
-            "no Vulkan device was seen, so nothing was timed; if {name} can use several APIs, \
-             choose Vulkan, as with WGPU_BACKEND=vulkan"
-        )),
-        (Some(_), Some(file)) => report(file).unwrap_or_else(|error| say(&error.to_string())),
-        (Some(_), None) => {}
+    let mut written = args.output.clone().or_else(file_from_environment);
+    if let Some((trace, page)) = for_page.as_deref().zip(page) {
+        let has_page = ending::write_page(trace, page, &name);
+        if !has_page
+            .inspect_err(|error| say(&error.to_string()))
+            .unwrap_or(false)
+        {
+            written = None;
+        }
     }
-    drop((folder, report_folder));
+    let has_kernels = outcome
+        .devices
+        .iter()
+        .any(|device| device.total_kernels != 0);
+    if outcome.devices.is_empty() {
+        if is_timing {
+            ending::say_no_device(&name);
+        }
+    } else if has_report {
+        ending::print_report(outcome.recording).unwrap_or_else(|error| say(&error.to_string()));
+    } else if delivered.is_ok() && (has_kernels || outcome.requests != 0) {
+        ending::say_result(&outcome, args.proxy.is_some(), &handle, written.as_deref());
+    }
+    drop((folder, page_folder));
     Ok(end_like(status))
+}
+
+fn offer_layer(folder: &Folder, granularity: &str, command: &mut Command) {
+    folder.offer_to(command);
+    if granularity == "dispatch" {
+        say(
+            "--granularity dispatch serialises GPU work: it adds a barrier before each dispatch, so none overlaps another",
+        );
+    }
+    if env::var_os(LLAMA_NAMES).is_none() {
+        command.env(LLAMA_NAMES, "1");
+    }
+}
+
+/// A further signal ends the wait.
+fn finish_answers(proxy: Proxy, signals: &Signals) {
+    signals.forget_pending();
+    let began = Instant::now();
+    if !proxy.finish(|| !signals.is_asked_to_end() && began.elapsed() < LAST_ANSWERS_TIME) {
+        say("the proxy has cut off some answers that were still under way");
+    }
+}
+
+fn file_from_environment() -> Option<PathBuf> {
+    let path = variable("TENZR_TRACE_FILE")?;
+    Some(
+        path.replace("{pid}", &std::process::id().to_string())
+            .into(),
+    )
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -116,17 +175,4 @@ fn builder(program: &str, file: Option<&Path>) -> Builder {
         Some(path) => builder.trace_file(path),
         None => builder,
     }
-}
-
-/// On standard error, since standard output is the program's.
-fn report(file: &Path) -> Result<()> {
-    let reader = TraceReader::new().attributes(false);
-    let trace = reader
-        .max_unpacked_bytes(u64::MAX)
-        .read(std::fs::File::open(file)?)?;
-    let summary = trace.summary();
-    if !summary.devices.is_empty() {
-        let _ = writeln!(io::stderr(), "\n{}", summary.format_report().trim_end());
-    }
-    Ok(())
 }

@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::super::abi::Answer;
 use super::super::wire::{Batch, Event, Message, Untimed};
-use super::Shared;
-use super::bursts::Bursts;
 use super::intervals::{Cause, Intervals, Timed};
+use super::parents::Parents;
+use super::shared::Shared;
 use crate::frontend::labels::Role;
 use crate::frontend::naming::{Claims, LabelStack};
-use crate::gpu::{ClockReading, DeviceInfo, DeviceUuid, Engine, Loss, Storage, Window, loss};
-use crate::record::{SpanContext, SpanId, TraceId, Track};
+use crate::gpu::{
+    ClockReading, DeviceInfo, DeviceUuid, Edges, Engine, Loss, Storage, Window, loss,
+};
+use crate::record::Track;
+use crate::record::keys::gpu::UNSAMPLED_KERNELS;
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
 
@@ -38,22 +40,24 @@ struct Pending {
     submitted_ns: u64,
     queue: u32,
     burst: Option<u64>,
+    has_unsampled_pieces: bool,
 }
 
 pub(super) struct Device<'a> {
     shared: &'a Shared,
     engine: Arc<Engine>,
     number: usize,
+    /// Its card's index in the tally.
+    card: usize,
     pub link_id: u128,
     /// How much work the layer has sent, or has said that it dropped.
     known_work: u64,
-    program: Arc<str>,
     period_ns: f64,
     /// Those that are open on each queue. They can stay open across command buffers and submits.
     labels: HashMap<u32, LabelStack>,
     label_claims: Claims,
     pending: HashMap<u64, Pending>,
-    bursts: Bursts,
+    parents: Parents<'a>,
     /// What has not been passed to the engine yet, and when that is due.
     untimed: Vec<(Loss, u64)>,
     count_due_ns: u64,
@@ -78,6 +82,7 @@ impl<'a> Device<'a> {
         // A device takes over the number of an earlier one on its card, if that has gone.
         let mut devices = lock(&shared.devices);
         let vacant = ((name.clone(), uuid), false);
+        let card = lock(&shared.tally).add_card(&vacant.0);
         let number = (devices.iter().position(|device| *device == vacant)).unwrap_or_else(|| {
             devices.push(vacant);
             devices.len() - 1
@@ -90,6 +95,7 @@ impl<'a> Device<'a> {
             uuid: DeviceUuid::new(uuid.to_be_bytes()),
             ordinal: Track::FIRST_UNNUMBERED_DEVICE + number as u32,
         };
+        let parents = Parents::new(shared, program, info.ordinal);
         let engine = Engine::new(info, shared.settings, Vec::new());
         engine.handle();
         engine.set_valid_bits(valid_bits);
@@ -97,14 +103,14 @@ impl<'a> Device<'a> {
             shared,
             engine,
             number,
+            card,
             link_id,
             known_work: 0,
-            program,
             period_ns: period_ns.into(),
             labels: HashMap::new(),
             label_claims: Claims::default(),
             pending: HashMap::new(),
-            bursts: Bursts::default(),
+            parents,
             untimed: Vec::new(),
             count_due_ns: now_ns() + COUNT_INTERVAL_NS,
             has_work: false,
@@ -113,8 +119,8 @@ impl<'a> Device<'a> {
     }
 
     pub fn receive(&mut self, message: Message) {
-        let offset_ns = self.shared.offset_ns;
-        let host = |monotonic_ns: u64| monotonic_ns.wrapping_add(offset_ns);
+        let offset = self.shared.offset;
+        let host = |monotonic_ns: u64| offset.apply(monotonic_ns);
         match message {
             Message::Submitted { batch } => self.submit(host(batch.submitted_ns), batch),
             Message::Finished { id, seen_ns, ticks } => self.finish(id, host(seen_ns), &ticks),
@@ -128,7 +134,7 @@ impl<'a> Device<'a> {
                 before_ns: host(before_ns),
                 after_ns: host(after_ns),
             }),
-            Message::Presented => self.bursts.present(),
+            Message::Presented { time_ns } => self.parents.present(host(time_ns)),
             Message::Dropped { count } => {
                 self.known_work += count;
                 self.count(FELL_BEHIND, count);
@@ -139,32 +145,25 @@ impl<'a> Device<'a> {
         self.emit_due(false);
     }
 
-    fn submit(&mut self, submitted_ns: u64, batch: Batch) {
-        let Shared { handle, caller, .. } = self.shared;
+    fn submit(&mut self, submitted_ns: u64, mut batch: Batch) {
+        let handle = &self.shared.handle;
         for event in &batch.events {
             if let Event::Work { work } = event {
                 self.known_work += u64::from(work.kind.count());
             }
         }
-        self.bursts.advance(submitted_ns);
-        let mut is_in_burst = false;
-        let held = |context| Some(handle.spans().held(context)).filter(SpanContext::is_sampled);
-        let context = |parent: Answer| match (context_of(parent), caller) {
-            (Some(context), _) => held(context),
-            (None, Some(caller)) => held(caller.clone()),
-            (None, None) => {
-                is_in_burst = true;
-                (self.bursts).context(submitted_ns, || self.engine.sampled_parent(handle))
-            }
-        };
+        let has_unsampled_pieces = self.parents.begin_batch(&mut batch);
+        let context = |given| self.parents.context(given, &self.engine);
         let (id, queue) = (batch.id, batch.queue);
         let labels = self.labels.entry(queue).or_default();
         let mut intervals = Intervals::of(batch, labels, self.shared.granularity, context);
         let scopes = &intervals.tree.entries;
         self.has_work |= intervals.has_own || !scopes.is_empty() || !intervals.untimed.is_empty();
         let mut burst = None;
-        if is_in_burst && let Some(first) = scopes.first() {
-            burst = self.bursts.add_batch(first.thread_id, scopes.len());
+        if self.parents.is_in_burst
+            && let Some(first) = scopes.first()
+        {
+            burst = self.parents.bursts.add_batch(first.thread_id, scopes.len());
         }
         for untimed in std::mem::take(&mut intervals.untimed) {
             self.count(describe(untimed.cause), untimed.count);
@@ -177,6 +176,7 @@ impl<'a> Device<'a> {
                 submitted_ns,
                 queue,
                 burst,
+                has_unsampled_pieces,
             };
             self.pending.insert(id, pending);
         }
@@ -199,6 +199,13 @@ impl<'a> Device<'a> {
         for scope in &mut scopes {
             scope.submitted_ns = Some(pending.submitted_ns);
             scope.stream = pending.queue.into();
+            // It is any mix of kernels, so it must stay out of the histories of kernels.
+            if pending.has_unsampled_pieces && scope.label == UNSAMPLED_KERNELS {
+                scope.work.estimated = Edges {
+                    start: true,
+                    end: true,
+                };
+            }
         }
         let (engine, handle) = (&self.engine, &self.shared.handle);
         let exported = scopes.len();
@@ -206,16 +213,22 @@ impl<'a> Device<'a> {
         // Every query was reset for this very batch, so none can hold an earlier run's ticks.
         engine.place(&mut scopes, self.period_ns, &mut Storage::default());
         engine.add_busy_time(handle, &scopes[exported..]);
-        scopes.truncate(exported);
+        let only_busy = scopes.split_off(exported);
+        engine.apportion(&mut scopes);
+        if !self.shared.is_replay {
+            let mut tally = lock(&self.shared.tally);
+            tally.add_work(self.card, &scopes, now_ns());
+            tally.add_work(self.card, &only_busy, now_ns());
+        }
         if scopes.is_empty() {
             return;
         }
-        engine.apportion(&mut scopes);
         engine.export(handle, &scopes, loss::NO_RESULTS);
+        let ends = scopes.iter().filter_map(|scope| scope.timing.interval());
+        let end_ns = ends.map(|interval| interval.end_ns).max().unwrap_or(0);
+        self.parents.shared_work.extend_to(end_ns);
         if let Some(burst) = pending.burst {
-            let ends = scopes.iter().filter_map(|scope| scope.timing.interval());
-            let end_ns = ends.map(|interval| interval.end_ns).max().unwrap_or(0);
-            self.bursts.finish_batch(burst, end_ns);
+            self.parents.bursts.finish_batch(burst, end_ns);
         }
     }
 
@@ -228,23 +241,18 @@ impl<'a> Device<'a> {
 
     /// Whether [`idle`](Self::idle) may yet have something to do, even if nothing more arrives.
     pub fn awaits_time(&self) -> bool {
-        self.bursts.has_open_burst() || !self.untimed.is_empty()
+        self.parents.awaits_time() || !self.untimed.is_empty()
     }
 
     /// For when nothing has arrived for a while.
     pub fn idle(&mut self) {
-        self.bursts.advance(now_ns());
+        self.parents.idle();
         self.emit_due(false);
     }
 
     fn emit_due(&mut self, is_last: bool) {
-        self.bursts.take_roots(is_last, |mut root| {
-            root.name.push_str(&self.program);
-            let device = Track::FIRST_UNNUMBERED_DEVICE + self.number as u32;
-            root.head.track = Track::Device { device, stream: 0 };
-            self.shared.handle.emit(&root);
-        });
-        if is_last || now_ns() >= self.count_due_ns {
+        self.parents.emit_due(is_last);
+        if !self.shared.is_replay && (is_last || now_ns() >= self.count_due_ns) {
             self.count_due_ns = now_ns() + COUNT_INTERVAL_NS;
             for (cause, count) in self.untimed.drain(..) {
                 self.engine.count_lost(count, cause);
@@ -252,23 +260,19 @@ impl<'a> Device<'a> {
         }
     }
 
-    pub fn close(mut self, ending: Ending) {
+    /// Returns how much work has no time, by cause. The replay's window ends at `end_ns`.
+    pub fn close_replay(mut self, end_ns: u64) -> Vec<(Loss, u64)> {
+        let end_ns = self.shared.offset.apply(end_ns);
+        self.pending.retain(|_, it| it.submitted_ns < end_ns);
+        let unfinished = self.give_up_pending();
+        self.count("the device had not finished them in time", unfinished);
+        self.emit_due(true);
+        self.untimed
+    }
+
+    /// Returns how much work the batches had that are still on the device.
+    fn give_up_pending(&mut self) -> u64 {
         let mut unfinished = 0;
-        let cause = match ending {
-            Ending::Cut { total_work } => {
-                unfinished = total_work.saturating_sub(self.known_work);
-                FELL_BEHIND
-            }
-            _ if self.is_lost => loss::DEVICE_LOST,
-            _ => "the program ended before the device had finished them",
-        };
-        if ending == Ending::Unknown {
-            self.shared.handle.say(format!(
-                "the stream from {} may have been cut, so more GPU work may be missing than is \
-                 counted",
-                self.program.escape_debug()
-            ));
-        }
         for pending in std::mem::take(&mut self.pending).into_values() {
             let tree = &pending.intervals.tree;
             for (index, entry) in tree.entries.iter().enumerate() {
@@ -283,25 +287,34 @@ impl<'a> Device<'a> {
                 }
             }
         }
+        unfinished
+    }
+
+    pub fn close(mut self, ending: Ending) {
+        let mut unfinished = self.give_up_pending();
+        let cause = match ending {
+            Ending::Cut { total_work } => {
+                unfinished += total_work.saturating_sub(self.known_work);
+                FELL_BEHIND
+            }
+            _ if self.is_lost => loss::DEVICE_LOST,
+            _ => "the program ended before the device had finished them",
+        };
+        if ending == Ending::Unknown {
+            self.shared.handle.say(format!(
+                "the stream from {} may have been cut, so more GPU work may be missing than is \
+                 counted",
+                self.parents.program.escape_debug()
+            ));
+        }
         self.count(cause, unfinished);
         self.emit_due(true);
         self.engine.report_total();
-        self.engine.retire((!self.has_work).then_some(UNUSED));
+        // A server need not have had a sampled request.
+        let is_unused = !self.has_work && !self.shared.has_proxy();
+        self.engine.retire(is_unused.then_some(UNUSED));
         lock(&self.shared.devices)[self.number].1 = false;
     }
-}
-
-/// The program's sampler has decided already, so this one's is not asked.
-fn context_of(parent: Answer) -> Option<SpanContext> {
-    let [high, low] = parent.trace_id.map(u128::from);
-    let context = SpanContext {
-        trace_id: TraceId(high << 64 | low),
-        span_id: SpanId(parent.span_id),
-        flags: parent.flags,
-        remote: true,
-        ..SpanContext::NONE
-    };
-    context.is_span().then_some(context)
 }
 
 /// It completes "GPU scopes were lost because".

@@ -1,128 +1,194 @@
 //! The command's end: it reads what the layer sends, and feeds the GPU engine.
 //!
-//! Each device of each traced process has a connection and a thread (`stream`), and an engine
-//! (`device`). A batch becomes scopes when it is submitted (`intervals`, `scopes`), and spans when its
-//! ticks arrive. Work under no span gets a trace for its frame or burst (`bursts`).
+//! Each device of each traced process has a connection and a thread (`listener`, `stream`), and an engine
+//! (`device`). A batch becomes scopes when it is submitted (`intervals`), and spans when its ticks arrive.
+//! Work that the program gives no parent goes under the proxy's `requests`, or gets a trace for its frame
+//! or burst (`parents`).
+//!
+//! For looking in through the `control` socket, the run keeps a `tally` of the last minute, and a `history`
+//! of the messages, from which a `replay` makes a trace.
 
 mod bursts;
+mod clock;
+mod control;
+mod demand;
 mod device;
+mod exchange;
+mod history;
 mod intervals;
+mod listener;
+mod live;
 mod overlap;
+mod parents;
+mod replay;
+mod requests;
+mod shared;
 mod stream;
+mod tally;
 #[cfg(test)]
 mod tests;
 
 use std::io;
-use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+
+use clock::monotonic_ns;
+pub use control::Connection;
+use demand::Demand;
+pub use exchange::{Exchange, Requests};
+use listener::Listener;
+use live::Live;
+use replay::Facts;
+pub use replay::Recording;
+pub use requests::Failure;
+use shared::{Parentless, Shared};
+pub use tally::{DeviceRow, KernelRow, RequestRow, Snapshot};
 
 use super::wire::{Granularity, Policy, Wire, policy_path};
 use crate::gpu::config::GpuTracerConfig;
-use crate::gpu::config::Settings;
 use crate::pipeline::Handle;
 use crate::record::{Carried, SpanContext, w3c};
 use crate::sys::env::Var;
-use crate::sys::{clock, thread};
+use crate::sys::sync::lock;
 use crate::{Error, ErrorKind, Result};
-use stream::serve;
 
-/// How often a device that sends nothing is checked, while it has a trace to end.
-const IDLE_TICK: Duration = Duration::from_millis(100);
-
-/// What all devices have in common.
-struct Shared {
-    handle: Handle,
-    settings: Settings,
-    granularity: Granularity,
-    /// Where the socket and the overflow files are.
-    folder: PathBuf,
-    /// The span that `TRACEPARENT` names.
-    caller: Option<SpanContext>,
-    /// What turns `CLOCK_MONOTONIC` into tenzr's time, by wrapping addition.
-    offset_ns: u64,
-    /// By number, the card of each device and whether the device is alive.
-    devices: Mutex<Vec<(Card, bool)>>,
+/// How a run is set up.
+#[derive(Debug)]
+pub struct Setup<'a> {
+    /// The folder that the layer is given.
+    pub folder: &'a Path,
+    /// The socket in it that the layer connects to.
+    pub for_layer: UnixListener,
+    /// The socket for `tenzr top` and `tenzr capture`.
+    pub for_control: UnixListener,
+    /// The value of the command's option.
+    pub granularity: &'a str,
+    /// Work goes under the [`Requests`] that are in flight.
+    pub has_proxy: bool,
+    /// The run ends with a report, for which no kernels share timestamps.
+    pub has_report: bool,
 }
-
-impl Shared {
-    fn policy(&self) -> Policy {
-        let wants_every_kernel = self.settings.trace_all || self.handle.has_recorder();
-        Policy {
-            granularity: self.granularity,
-            shares_stamps: self.granularity == Granularity::Barrier && !wants_every_kernel,
-            threshold_ns: self.settings.threshold_us.saturating_mul(1_000),
-            samples_parentless_work: match &self.caller {
-                Some(caller) => caller.is_sampled(),
-                None => self.handle.settings().sampler.ratio > 0.0,
-            },
-        }
-    }
-}
-
-/// A physical device's name and UUID.
-type Card = (Arc<str>, u128);
 
 /// Listens for the layer, and exports to the current subscriber's pipeline.
 #[derive(Debug)]
 pub struct Receiver {
-    listener: UnixListener,
-    accepting: JoinHandle<usize>,
+    live: Arc<Live>,
+    devices: Listener,
+    control: Listener,
+}
+
+/// What a run has seen.
+#[derive(Debug)]
+pub struct Outcome {
+    /// Each card that the program used.
+    pub devices: Vec<DeviceRow>,
+    /// How many passed through the proxy.
+    pub requests: u64,
+    /// The whole run, or its end.
+    pub recording: Recording,
 }
 
 impl Receiver {
-    /// Serves the socket, which is in `folder`, and tells the layer how finely to time work. `granularity`
-    /// is the value of the command's option. Returns `None` if the environment turns timing off.
+    /// Serves the sockets, and tells the layer how finely to time work.
     ///
     /// # Errors
     ///
     /// For a bad `TENZR_GPU_*` variable, if there is no pipeline, or if no thread can be started.
-    pub fn start(listener: UnixListener, folder: &Path, granularity: &str) -> Result<Option<Self>> {
+    pub fn start(setup: Setup<'_>) -> Result<Self> {
         let (settings, handle) = (GpuTracerConfig::default().check()?, Handle::require()?);
-        if !settings.capture || handle.is_suspended() {
-            return Ok(None);
-        }
-        let shared = Arc::new(Shared {
-            caller: caller(&handle),
-            handle,
-            settings,
-            granularity: match granularity {
-                "dispatch" => Granularity::Dispatch,
-                "pass" => Granularity::Pass,
-                "submit" => Granularity::Submit,
-                _ => Granularity::Barrier,
-            },
-            folder: folder.to_owned(),
-            offset_ns: monotonic_offset_ns(),
-            devices: Mutex::default(),
-        });
-        let listen = || {
-            let mut policy = Vec::new();
-            shared.policy().put(&mut policy);
-            std::fs::write(policy_path(folder), policy)?;
-            let clone = listener.try_clone()?;
-            let dispatch = tracing_core::dispatcher::get_default(Clone::clone);
-            let accepting =
-                thread::spawn("tenzr-accept", move || accept(&clone, &shared, &dispatch))?;
-            io::Result::Ok(Some(Self {
-                listener,
-                accepting,
-            }))
+        let granularity = match setup.granularity {
+            "dispatch" => Granularity::Dispatch,
+            "pass" => Granularity::Pass,
+            "submit" => Granularity::Submit,
+            _ => Granularity::Barrier,
         };
-        listen().map_err(|error| {
+        let parentless = if setup.has_proxy {
+            Parentless::UnderRequests
+        } else {
+            caller(&handle).map_or(Parentless::InBursts, Parentless::UnderCaller)
+        };
+        let folder = setup.folder;
+        let shared = Shared::new(handle, settings, granularity, parentless);
+        Self::listen(setup, shared).map_err(|error| {
             let message = format!("cannot listen in {}: {error}", folder.display());
             Error::new(ErrorKind::Io, message)
         })
     }
 
-    /// Exports all that has been sent so far, and returns how many devices there were.
-    pub fn finish(self) -> usize {
-        // Connections that are waiting are still accepted, and then `accept` fails.
-        let _ = socket2::SockRef::from(&self.listener).shutdown(Shutdown::Read);
-        self.accepting.join().unwrap_or(0)
+    fn listen(setup: Setup<'_>, shared: Shared) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        policy(&shared, setup.has_report).put(&mut bytes);
+        std::fs::write(policy_path(setup.folder), bytes)?;
+        let handle = shared.handle.clone();
+        let live = Arc::new(Live {
+            shared,
+            folder: setup.folder.to_owned(),
+            demand: Demand::create(setup.folder)?,
+            history: Default::default(),
+            start_ns: monotonic_ns(),
+            is_over: Default::default(),
+        });
+        let (for_devices, for_control) = (Arc::clone(&live), Arc::clone(&live));
+        let dispatch = tracing_core::dispatcher::get_default(Clone::clone);
+        let serve_device = move |socket: &UnixStream| {
+            tracing_core::dispatcher::with_default(&dispatch, || {
+                stream::serve(socket, &for_devices)
+            });
+        };
+        // A reader that goes away or stalls has its own error to give.
+        let serve_control = move |socket: &UnixStream| _ = control::serve(socket, &for_control);
+        let untraced = "a Vulkan device is not being traced";
+        let unserved = "tenzr top or tenzr capture cannot be served";
+        Ok(Self {
+            live,
+            devices: Listener::start(setup.for_layer, handle.clone(), untraced, serve_device)?,
+            control: Listener::start(setup.for_control, handle, unserved, serve_control)?,
+        })
+    }
+
+    /// False if the environment turns timing off. The program is then to get no layer.
+    pub fn is_timing(&self) -> bool {
+        let shared = &self.live.shared;
+        shared.settings.capture && !shared.handle.is_suspended()
+    }
+
+    /// For the proxy.
+    pub fn requests(&self) -> Requests {
+        Requests(Arc::clone(&self.live))
+    }
+
+    /// Exports all that has been sent so far, and ends the captures that are under way.
+    pub fn finish(self) -> Outcome {
+        let live = &self.live;
+        self.devices.finish();
+        live.is_over.store(true, Release);
+        self.control.finish();
+        let facts = Facts::of(live, 0, monotonic_ns());
+        let (entries, _) = lock(&live.history).read(&mut 0);
+        let devices = live.snapshot().devices;
+        Outcome {
+            devices,
+            requests: lock(&live.shared.tally).total_requests,
+            recording: Recording { facts, entries },
+        }
+    }
+}
+
+fn policy(shared: &Shared, has_report: bool) -> Policy {
+    let wants_every_kernel =
+        has_report || shared.settings.trace_all || shared.handle.has_recorder();
+    Policy {
+        granularity: shared.granularity,
+        shares_stamps: shared.granularity == Granularity::Barrier && !wants_every_kernel,
+        threshold_ns: shared.settings.threshold_us.saturating_mul(1_000),
+        samples_parentless_work: match &shared.parentless {
+            Parentless::InBursts => shared.handle.settings().sampler.ratio > 0.0,
+            Parentless::UnderCaller(caller) => caller.is_sampled(),
+            Parentless::UnderRequests => false,
+        },
+        wants_all_work: false,
     }
 }
 
@@ -138,58 +204,4 @@ fn caller(handle: &Handle) -> Option<SpanContext> {
         }))
     });
     Some(handle.spans().adopt(caller))
-}
-
-/// `Instant` is `CLOCK_MONOTONIC`, but does not show its value. The quickest of some readings of
-/// both gives the difference.
-fn monotonic_offset_ns() -> u64 {
-    let reading = |_| {
-        let mut time = libc::timespec::default();
-        let before = clock::at(Instant::now());
-        // SAFETY: `time` is a valid place for the answer.
-        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-        let after = clock::at(Instant::now());
-        let monotonic_ns = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
-        (
-            after - before,
-            before.midpoint(after).wrapping_sub(monotonic_ns),
-        )
-    };
-    (0..16).map(reading).min().map_or(0, |(_, offset)| offset)
-}
-
-fn accept(listener: &UnixListener, shared: &Arc<Shared>, dispatch: &tracing::Dispatch) -> usize {
-    let (mut devices, mut readers) = (0, Vec::<(Arc<UnixStream>, JoinHandle<()>)>::new());
-    loop {
-        readers.retain(|(_, reader)| !reader.is_finished());
-        let started = listener.accept().and_then(|(stream, _)| {
-            let stream = Arc::new(stream);
-            let (own, shared, dispatch) = (stream.clone(), shared.clone(), dispatch.clone());
-            let serve = move || {
-                tracing_core::dispatcher::with_default(&dispatch, || serve(&own, &shared));
-                let _ = own.shutdown(Shutdown::Both);
-            };
-            Ok((stream, thread::spawn("tenzr-vulkan", serve)?))
-        });
-        match started {
-            Ok(reader) => {
-                devices += 1;
-                readers.push(reader);
-            }
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => break,
-            Err(error) => {
-                let message = || format!("a Vulkan device is not being traced: {error}");
-                shared.handle.warn("accept", message);
-                std::thread::sleep(IDLE_TICK);
-            }
-        }
-    }
-    // A process that outlives the program finds its socket closed, and goes on untraced.
-    for (stream, _) in &readers {
-        let _ = stream.shutdown(Shutdown::Read);
-    }
-    for (_, reader) in readers {
-        let _ = reader.join();
-    }
-    devices
 }

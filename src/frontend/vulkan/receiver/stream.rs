@@ -3,36 +3,43 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::super::wire::{MAX_BACKLOG_BYTES, Message, OVERFLOW_HEADER_BYTES, Wire, overflow_path};
 use super::device::{Device, Ending};
-use super::{IDLE_TICK, Shared};
+use super::history::{Entry, Source};
+use super::live::Live;
 
 const CHUNK_BYTES: usize = 256 << 10;
+/// How often a device that sends nothing is checked, while it has a trace to end.
+const IDLE_TICK: Duration = Duration::from_millis(100);
 
 /// The bytes do not make a message.
 #[derive(Debug)]
 pub(super) struct Damaged;
 
 struct Stream<'a> {
-    shared: &'a Shared,
-    /// `None` until the first message.
+    live: &'a Live,
+    /// Both are `None` until the first message.
     device: Option<Device<'a>>,
+    source: Option<Arc<Source>>,
     /// The start of a message whose end has not arrived.
     unread: Vec<u8>,
 }
 
-pub(super) fn serve(socket: &UnixStream, shared: &Shared) {
+pub(super) fn serve(socket: &UnixStream, live: &Live) {
     let mut stream = Stream {
-        shared,
+        live,
         device: None,
+        source: None,
         unread: Vec::new(),
     };
     let outcome = stream.read_socket(socket);
     let outcome = outcome.and_then(|()| stream.read_overflow());
     if outcome.is_err() {
         let message = "a Vulkan device is no longer traced: its messages cannot be read";
-        shared.handle.say(message.into());
+        live.shared.handle.say(message.into());
     }
     if let Some(device) = stream.device {
         device.close(outcome.unwrap_or(Ending::Unknown));
@@ -62,17 +69,29 @@ impl Stream<'_> {
 
     fn receive(&mut self, bytes: &[u8]) -> Result<(), Damaged> {
         self.unread.extend_from_slice(bytes);
-        take_messages(&mut self.unread, |message| match &mut self.device {
-            Some(device) => device.receive(message),
-            None => self.device = Device::new(self.shared, message),
-        })
+        let taken = whole_messages(&self.unread, |message| {
+            if let Some(device) = &mut self.device {
+                return device.receive(message);
+            }
+            let mut introduction = Vec::new();
+            message.put(&mut introduction);
+            self.device = Device::new(&self.live.shared, message);
+            let id = self.device.as_ref().map(|device| device.link_id);
+            self.source = id.map(|id| Arc::new(Source { id, introduction }));
+        })?;
+        if let Some(source) = self.source.clone().filter(|_| taken != 0) {
+            let messages = self.unread[..taken].into();
+            self.live.remember(Entry::Messages(source, messages));
+        }
+        self.unread.drain(..taken);
+        Ok(())
     }
 
     fn read_overflow(&mut self) -> Result<Ending, Damaged> {
         let Some(device) = &self.device else {
             return Ok(Ending::Unknown);
         };
-        let path = overflow_path(&self.shared.folder, device.link_id);
+        let path = overflow_path(&self.live.folder, device.link_id);
         let Ok(mut file) = File::open(&path) else {
             return Ok(Ending::Unknown);
         };
@@ -92,12 +111,12 @@ impl Stream<'_> {
     }
 }
 
-/// Removes the whole messages from the front of `unread`.
-pub(super) fn take_messages(
-    unread: &mut Vec<u8>,
+/// Reads the whole messages at the front of `unread`, and returns how many bytes they have.
+pub(super) fn whole_messages(
+    unread: &[u8],
     mut receive: impl FnMut(Message),
-) -> Result<(), Damaged> {
-    let mut rest = unread.as_slice();
+) -> Result<usize, Damaged> {
+    let mut rest = unread;
     while let Some((length, after)) = rest.split_first_chunk() {
         let length = u32::from_le_bytes(*length) as usize;
         if length > MAX_BACKLOG_BYTES {
@@ -109,7 +128,5 @@ pub(super) fn take_messages(
         receive(Message::take(&mut bytes).ok_or(Damaged)?);
         rest = after;
     }
-    let taken = unread.len() - rest.len();
-    unread.drain(..taken);
-    Ok(())
+    Ok(unread.len() - rest.len())
 }

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::super::wire::{Batch, Event, Kind, Message, Wire, Work};
 use super::bursts::Bursts;
 use super::intervals::{Intervals, Timed};
-use super::stream::take_messages;
+use super::stream::whole_messages;
 use super::*;
 use crate::Sampler;
 use crate::frontend::naming::LabelStack;
@@ -63,6 +63,7 @@ fn batch(script: &str) -> Batch {
         obstacle: None,
         queue: 1,
         submitted_ns: 5,
+        may_have_parents: false,
         events: events(script),
     }
 }
@@ -207,11 +208,12 @@ proptest! {
     #[test]
     fn messages_arrive_whole_however_the_stream_is_cut(size in 1..64usize) {
         let batch = batch("(é [ main ] )");
-        let sent = [Message::Submitted { batch }, Message::Presented];
+        let sent = [Message::Submitted { batch }, Message::Presented { time_ns: 7 }];
         let (mut unread, mut received) = (Vec::new(), Vec::new());
         for piece in sent.iter().flat_map(framed).collect::<Vec<_>>().chunks(size) {
             unread.extend(piece);
-            take_messages(&mut unread, |message| received.push(message)).unwrap();
+            let taken = whole_messages(&unread, |message| received.push(message)).unwrap();
+            unread.drain(..taken);
         }
         prop_assert_eq!(received, sent);
     }

@@ -1,0 +1,152 @@
+//! Bodies on their way through. Nothing here looks at their bytes.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tenzr::__internal::vulkan::{Exchange, Failure};
+use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
+
+type Polled = Poll<Option<hyper::Result<Frame<Bytes>>>>;
+
+/// A request's body.
+pub struct Upload {
+    pub body: Incoming,
+    pub client_left: Arc<AtomicBool>,
+    /// hyper drops the body, and so this, once it has taken the whole request.
+    pub _is_taken: oneshot::Sender<()>,
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        if let Some(Err(_)) = frame {
+            self.client_left.store(true, Relaxed);
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A request that is in flight. Unless it is given another end, it was dropped because its client left.
+pub struct InFlight {
+    pub exchange: Exchange,
+    pub client_left: Arc<AtomicBool>,
+    /// The task that passes the client's hang-up on.
+    pub watcher: Option<AbortHandle>,
+    is_settled: bool,
+}
+
+impl InFlight {
+    pub fn new(exchange: Exchange) -> Self {
+        Self {
+            exchange,
+            client_left: Arc::default(),
+            watcher: None,
+            is_settled: false,
+        }
+    }
+
+    pub fn succeed(mut self) {
+        self.is_settled = true;
+    }
+
+    /// A program that gives up on a client which has left has not failed.
+    pub fn fail(mut self, failure: Failure) {
+        if !self.client_left.load(Relaxed) {
+            self.exchange.fail(failure);
+            self.is_settled = true;
+        }
+    }
+
+    pub fn stop_watching(&mut self) {
+        if let Some(watcher) = self.watcher.take() {
+            watcher.abort();
+        }
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.stop_watching();
+        if !self.is_settled {
+            self.exchange.fail(Failure::ClientLeft);
+        }
+    }
+}
+
+/// An answer's body. Its request ends with its last piece.
+pub struct Download {
+    body: Incoming,
+    request: Option<InFlight>,
+    error: Option<hyper::Error>,
+}
+
+impl Download {
+    pub fn new(body: Incoming, mut request: Option<InFlight>) -> Self {
+        if let Some(request) = request.take_if(|_| body.is_end_stream()) {
+            request.succeed();
+        }
+        Self {
+            body,
+            request,
+            error: None,
+        }
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        if let Some(error) = self.error.take() {
+            return Poll::Ready(Some(Err(error)));
+        }
+        let frame = match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose() {
+            Ok(frame) => frame,
+            Err(error) => {
+                if let Some(request) = self.request.take() {
+                    request.fail(Failure::UpstreamFailed);
+                }
+                // At an error hyper drops what it has not written, so it first gets a turn to write.
+                self.error = Some(error);
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        };
+        let data = frame.as_ref().and_then(Frame::data_ref);
+        if let Some(request) = &mut self.request
+            && data.is_some_and(|bytes| !bytes.is_empty())
+        {
+            request.exchange.add_piece();
+        }
+        let is_last = data.is_none() || self.body.is_end_stream();
+        if let Some(request) = self.request.take_if(|_| is_last) {
+            request.succeed();
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.error.is_none() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,115 @@
+//! Puts the view on a terminal and keeps it fresh, or prints it once.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use ratatui::DefaultTerminal;
+use ratatui::buffer::Buffer;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::terminal;
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+use ratatui::widgets::Widget;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tenzr::hardware::{Sampler, SamplerConfig};
+
+use super::view::{Order, View};
+use crate::Result;
+use crate::input::Stdout;
+use crate::runs::Run;
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// Rates, such as a device's load, need two readings.
+const FIRST_READINGS_APART: Duration = Duration::from_millis(200);
+/// How soon a signal is noticed.
+const KEY_WAIT: Duration = Duration::from_millis(100);
+/// With no terminal, the longest name fits.
+const PRINTED_WIDTH: u16 = 200;
+const PRINTED_HEIGHT: u16 = 48;
+
+pub fn show(run: &Run, once: bool) -> Result {
+    // The readings are taken here, so they cost the run nothing.
+    let sampler = Sampler::system(&SamplerConfig::default().history(1))?;
+    sampler.sample_now()?;
+    std::thread::sleep(FIRST_READINGS_APART);
+    let look = |order| -> Result<View> {
+        sampler.sample_now()?;
+        Ok(View {
+            title: format!("{}, under tenzr run {}", run.program, run.id),
+            snapshot: run.ask(|connection| connection.snapshot())?,
+            hardware: sampler.devices(),
+            order,
+            is_live: true,
+        })
+    };
+    let mut view = look(Order::Time)?;
+    let has_terminal = io::stdout().is_terminal();
+    let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+    if once || !has_terminal || is_dumb {
+        view.is_live = false;
+        let size = terminal::size()
+            .ok()
+            .filter(|size| has_terminal && size.0 != 0);
+        Stdout::print(&as_text(&view, size.map_or(PRINTED_WIDTH, |size| size.0)))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let is_signalled = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&is_signalled))?;
+    }
+    let mut terminal = ratatui::try_init()?;
+    let outcome = watch(&mut terminal, view, look, &is_signalled);
+    drop(terminal);
+    let _ = ratatui::try_restore();
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+fn watch(
+    terminal: &mut DefaultTerminal,
+    mut view: View,
+    look: impl Fn(Order) -> Result<View>,
+    is_signalled: &AtomicBool,
+) -> Result<()> {
+    let mut looked_at = Instant::now();
+    while !is_signalled.load(Relaxed) {
+        if looked_at.elapsed() >= REFRESH {
+            view = look(view.order)?;
+            looked_at = Instant::now();
+        }
+        terminal.draw(|frame| frame.render_widget(&view, frame.area()))?;
+        if event::poll(KEY_WAIT)?
+            && let Event::Key(key) = event::read()?
+        {
+            match key.code {
+                KeyCode::Char('q') | KeyCode::Esc => break,
+                KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => break,
+                KeyCode::Char(letter) => view.order = Order::of_key(letter).unwrap_or(view.order),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+fn as_text(view: &View, width: u16) -> String {
+    let mut buffer = Buffer::empty(Rect::new(0, 0, width, PRINTED_HEIGHT));
+    view.render(buffer.area, &mut buffer);
+    let mut text = String::new();
+    for row in buffer.content.chunks(width.into()) {
+        let mut cells = row.iter();
+        let mut line = String::new();
+        while let Some(cell) = cells.next() {
+            line += cell.symbol();
+            // A wide character takes the next cell too.
+            if Span::raw(cell.symbol()).width() > 1 {
+                cells.next();
+            }
+        }
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
+}
