@@ -11,39 +11,24 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from support import wheel
+from support import llama
 from support.jaeger import SUMMARY, Jaeger, is_outlier
-from support.process import CACHE, install_from_conda, install_mesa, passed, run
-from support.project import PROGRAMS, command
+from support.process import passed, run
+from support.project import command
 
-LLAMA = CACHE / "llama.cpp/bin/llama-simple"
-# This build has the Vulkan back end.
-LLAMA_BUILD = "llama.cpp=*=cpu_mkl*"
 PROMPT, ANSWER, TOKENS = "The capital of France is", "Paris", 16
 # A run of this many times the median for its kernel and size has stalled, as on a busy machine.
 STALL = 3
-
-
-def convert_model() -> Path:
-    packages = ("gguf==0.19.0", "safetensors==0.8.0", "huggingface_hub==2.8.0")
-    tools = wheel.tools("smollm", *packages)
-    model = tools / "smollm2-135m-instruct.gguf"
-    if not model.exists():
-        unfinished = model.with_suffix(".part")
-        run(tools / "bin/python", PROGRAMS / "smollm_gguf.py", unfinished)
-        unfinished.rename(model)
-    return model
 
 
 def generate(tenzr: str, model: Path, settings: dict[str, str]) -> tuple[set[str], set[str]]:
     """Returns the ids of all traces, and of those with an outlier. Each outlier must be a stall."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "trace.json")
-        llama = (LLAMA, "-m", model, "-n", str(TOKENS), PROMPT)
-        # llama.cpp passes over a software driver unless it is named.
-        settings = settings | {"GGML_VK_VISIBLE_DEVICES": "0"}
+        simple = (llama.program("llama-simple"), "-m", model, "-n", str(TOKENS), PROMPT)
+        settings = settings | llama.USE_SOFTWARE_GPU
         quietly = ("sh", "-c", 'exec "$@" 2>/dev/null', "sh")
-        text = run(tenzr, "run", "-o", file, "--", *quietly, *llama, env=settings)
+        text = run(tenzr, "run", "-o", file, "--", *quietly, *simple, env=settings)
         events = json.loads(file.read_text())["traceEvents"]
     assert ANSWER in text, text
 
@@ -75,9 +60,7 @@ def stored(jaeger: Jaeger, service: str) -> tuple[set[str], set[str]]:
 
 
 def main() -> None:
-    install_mesa()
-    install_from_conda(LLAMA, LLAMA_BUILD)
-    tenzr, model = command(), convert_model()
+    tenzr, model = command(), llama.smollm()
     with Jaeger.start() as jaeger:
         traces, stalled = generate(tenzr, model, jaeger.environment("all"))
         assert (found := stored(jaeger, "all")) == (traces, stalled), (found, traces, stalled)

@@ -14,14 +14,11 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from support import wheel
+from support import llama, wheel
 from support.jaeger import Jaeger, Span
 from support.process import CACHE, environment, install_from_conda, passed, run
 from support.project import PROGRAMS
 
-LLAMA = CACHE / "llama.cpp"
-# This build has the Vulkan back end, and brings a newer loader than Debian's.
-LLAMA_BUILD = "llama.cpp=*=cpu_mkl*"
 LLAMA_KERNELS = ("mul_mat_vec", "rms_norm", "rope", "soft_max", "swiglu")
 FFMPEG = CACHE / "ffmpeg"
 # Its filters use shader objects, which Debian's Mesa lacks.
@@ -75,11 +72,10 @@ def assert_inside(inner: Span, outer: Span) -> None:
     assert outer.start_us <= inner.start_us <= inner.end_us <= outer.end_us + 1, (inner, outer)
 
 
-def llama_bench(tracer: Tracer, python: Path, folder: Path) -> None:
-    model = folder / "tiny.gguf"
-    run(python, PROGRAMS / "tiny_llama.py", model)
-    bench = (LLAMA / "bin/llama-bench", "-m", model, "-p", "16", "-n", "8", "-r", "1", "-t", "1")
-    assert "tg8" in tracer.run("llama", *bench, GGML_VK_VISIBLE_DEVICES="0")
+def llama_bench(tracer: Tracer, folder: Path) -> None:
+    model = llama.tiny(folder)
+    bench = (llama.program("llama-bench"), "-m", model, "-p", "16", "-n", "8", "-r", "1", "-t", "1")
+    assert "tg8" in tracer.run("llama", *bench, **llama.USE_SOFTWARE_GPU)
     spans = tracer.spans("llama", 200)
     assert {span.name for span in spans if span.parent is None} == {"llama-bench"}
     kernels = Counter(span.name for span in spans if "gpu.dispatch_count" in span.tags)
@@ -184,12 +180,11 @@ def no_home(tenzr: str) -> None:
 
 def main() -> None:
     tenzr = run("bash", "-euc", SET_UP).strip()
-    install_from_conda(LLAMA / "bin/llama-bench", LLAMA_BUILD)
     install_from_conda(FFMPEG / "bin/ffmpeg", *FFMPEG_PACKAGES)
-    tools = wheel.tools("vulkan-programs", "wgpu==0.33.0", "gguf==0.19.0")
+    tools = wheel.tools("vulkan-programs", "wgpu==0.33.0")
     with Jaeger.start() as jaeger, tempfile.TemporaryDirectory() as folder:
         tracer, python = Tracer(tenzr, jaeger), wheel.install(tools, Path(folder))
-        llama_bench(tracer, python, Path(folder))
+        llama_bench(tracer, Path(folder))
         wgpu_py(tracer, python)
         vkcube(tracer)
         ffmpeg(tracer)

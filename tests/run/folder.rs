@@ -304,8 +304,14 @@ fn a_sweep_follows_no_link_and_leaves_other_users_folders() {
     let stage = stage();
     let [place, elsewhere] =
         ["shared", "elsewhere"].map(|name| make_folder(stage.path().join(name), 0o1777, 0));
+    // Whoever runs it, a run that is to write a page has a folder in `TMPDIR`.
+    let for_page = || {
+        let mut command = tenzr_run();
+        command.arg("-o").arg(stage.path().join("page.html"));
+        command
+    };
     // A real stale folder, which only a link in the swept place leads to.
-    Waiting::start(tenzr_run(), &elsewhere).kill();
+    Waiting::start(for_page(), &elsewhere).kill();
     let target = names_in(&elsewhere).remove(0);
     fs::write(target.join("precious"), "").unwrap();
     symlink(&target, place.join("tenzr-run-link")).unwrap();
@@ -314,12 +320,12 @@ fn a_sweep_follows_no_link_and_leaves_other_users_folders() {
     }
     let to_keep = names_in(&place);
     // And one in the swept place, with a link inside it.
-    Waiting::start(tenzr_run(), &place).kill();
+    Waiting::start(for_page(), &place).kill();
     let mut stale = names_in(&place);
     stale.retain(|path| !to_keep.contains(path));
     symlink(&target, stale[0].join("link")).unwrap();
 
-    Waiting::start(tenzr_run(), &place).end();
+    Waiting::start(for_page(), &place).end();
     assert_eq!(names_in(&place), to_keep);
     assert!(target.join("precious").exists());
 }

@@ -72,7 +72,10 @@ fn what_cannot_be_run_is_named_and_a_bad_setting_stops_the_start() {
         ("TENZR_GPU_THRESHOLD_US", "soon"),
         ("TMPDIR", "/no/such/folder"),
     ] {
-        let output = tenzr_run().args(["echo", "ran"]).env(name, value).output();
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = tenzr_run();
+        command.args(["-o", "page.html", "echo", "ran"]).current_dir(&folder);
+        let output = command.env(name, value).output();
         let output = output.unwrap();
         assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0));
         assert!(stderr(&output).contains(name) && stderr(&output).contains(value));

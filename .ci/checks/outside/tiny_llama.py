@@ -1,11 +1,12 @@
-"""Writes a two-layer Llama with random weights, which is all that llama-bench needs."""
+"""Writes a Llama with random weights: `tiny_llama.py FILE LAYERS WIDTH HEADS`."""
 
 import sys
 
 import gguf  # type: ignore[import-not-found]
 import numpy  # type: ignore[import-not-found, unused-ignore]
 
-LAYERS, WIDTH, HIDDEN, HEADS, WORDS = 2, 256, 512, 4, 512
+LAYERS, WIDTH, HEADS = map(int, sys.argv[2:])
+HIDDEN = WORDS = 2 * WIDTH
 
 writer = gguf.GGUFWriter(sys.argv[1], "llama")
 writer.add_context_length(256)
@@ -16,7 +17,9 @@ writer.add_head_count(HEADS)
 writer.add_head_count_kv(HEADS)
 writer.add_layer_norm_rms_eps(1e-5)
 writer.add_vocab_size(WORDS)
-writer.add_tokenizer_model("no_vocab")
+writer.add_tokenizer_model("llama")
+writer.add_token_list([f"w{number}" for number in range(WORDS)])
+writer.add_token_scores([0.0] * WORDS)
 
 shapes: dict[str, tuple[int, ...]] = {
     "token_embd": (WORDS, WIDTH),

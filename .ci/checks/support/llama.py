@@ -13,11 +13,19 @@ USE_SOFTWARE_GPU = {"GGML_VK_VISIBLE_DEVICES": "0"}
 
 
 def program(name: str) -> Path:
-    """One of its programs, from the build that has the Vulkan back end."""
+    """One of its programs, from the build that has the Vulkan back end and a newer loader."""
     install_mesa()
     path = CACHE / "llama.cpp/bin" / name
     install_from_conda(path, "llama.cpp=*=cpu_mkl*")
     return path
+
+
+def tiny(folder: Path, layers: int = 2, width: int = 256, heads: int = 4) -> Path:
+    """A model with random weights, which takes token numbers for its prompt."""
+    model = folder / "tiny.gguf"
+    python = wheel.tools("vulkan-programs", "gguf==0.19.0") / "bin/python"
+    run(python, PROGRAMS / "tiny_llama.py", model, *map(str, (layers, width, heads)))
+    return model
 
 
 def smollm() -> Path:
