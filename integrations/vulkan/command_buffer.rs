@@ -3,7 +3,8 @@
 //! Work is timed by the timestamps before and after it, so one timestamp ends some work and begins
 //! the next. A timestamp is written just before the first work that follows a barrier or the edge of
 //! a render pass, unless [`crate::sharing`] finds that the work on both sides is short. Another ends
-//! the command buffer. The one before its first work comes from the submit ([`crate::listing`]).
+//! the command buffer. The one before its first work comes from the submit ([`crate::listing`]), unless
+//! the buffer [times itself](Recording::own_results).
 //!
 //! Where a timestamp is impossible, the work simply lies between two that are further apart.
 //!
@@ -11,6 +12,7 @@
 //! one timestamp takes several queries, and of passes that may only execute secondary buffers.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::Answer;
 use crate::barriers::{Barriers, Order};
@@ -20,6 +22,7 @@ use crate::lavapipe::{Lavapipe, Rendered};
 use crate::naming::{Name, Origin};
 use crate::objects::RenderPass;
 use crate::recording::{Contents, Item, Recording, join_dispatches, size_of_work};
+use crate::results::Results;
 use crate::sharing::{KernelKey, Planner};
 use crate::timer::{FULL_DETAIL, Timer};
 use crate::vk::{self, Handle};
@@ -60,6 +63,7 @@ pub struct CommandBuffer {
     policy: Policy,
     /// Whether the current recording may have timestamps at all.
     takes_stamps: bool,
+    has_opening_stamp: bool,
     /// The render pass that is open. It says whether it will be left suspended.
     open_pass: Option<RenderPass>,
     pub rendered: Rendered,
@@ -95,6 +99,7 @@ impl CommandBuffer {
             is_secondary,
             policy: FULL_DETAIL,
             takes_stamps: false,
+            has_opening_stamp: false,
             open_pass: None,
             rendered: Rendered::Nothing,
             recording: Recording::default(),
@@ -123,6 +128,7 @@ impl CommandBuffer {
         }
         self.recording.clear();
         self.owner = None;
+        self.has_opening_stamp = false;
         self.step_end = None;
         self.is_in_compute_pass = false;
         self.barriers = Barriers::default();
@@ -152,9 +158,23 @@ impl CommandBuffer {
 
     pub unsafe fn end(&mut self, timer: &Timer) {
         self.end_step(timer);
-        if self.owner.is_some_and(|owner| owner.is_listed()) {
-            // SAFETY: as the caller has promised.
-            unsafe { self.stamp(timer, true) };
+        // The queries of secondary buffers are not among its own.
+        let times_itself = self.has_opening_stamp && !self.recording.contents.has_secondaries;
+        // SAFETY: as the caller has promised. With a timestamp written, no pass is open. The recording
+        // keeps the results until the program begins or frees the buffer, which has run by then.
+        unsafe {
+            let needs_stamp = times_itself || self.owner.is_some_and(|owner| owner.is_listed());
+            if needs_stamp && self.stamp(timer, true) && times_itself {
+                let (driver, chunks) = (&timer.driver, self.recording.queries.chunks());
+                let results = Results::record_copy(
+                    driver,
+                    &timer.storage,
+                    self.handle,
+                    self.pool.family,
+                    chunks,
+                );
+                self.recording.own_results = results.map(Arc::new);
+            }
         }
         self.recording.contents.ends_with_barrier = self.barriers.has_barrier();
         let mut finished = self.spare.take().unwrap_or_default();
@@ -337,6 +357,7 @@ impl CommandBuffer {
             planner.end_group();
         }
         self.has_own_timestamp = false;
+        let is_first_work = self.owner.is_none();
         let needs_times = |owner: Owner| owner.is_listed() || owner == Owner::OtherBuffer;
         // SAFETY: as the caller has promised.
         unsafe {
@@ -354,6 +375,9 @@ impl CommandBuffer {
                     queries.reserve(&timer.driver, &timer.storage, self.handle, self.pool.family);
                 }
                 _ => {}
+            }
+            if is_first_work && (owner.is_listed() || owner == Owner::Unsampled) {
+                self.open_if_alone(timer);
             }
         }
         let Recording {
@@ -377,6 +401,20 @@ impl CommandBuffer {
         }
     }
 
+    /// Begins to time itself if it will probably be alone in its batch. Only one buffer tries that after
+    /// each submit, so a wrong guess costs little.
+    unsafe fn open_if_alone(&mut self, timer: &Timer) {
+        let family = timer.driver.hardware.family(self.pool.family);
+        let can_copy = self.recording.is_one_time
+            && !self.is_secondary
+            && family.query_reset == QueryReset::OnDevice;
+        let expected = &timer.expects_lone_buffer;
+        if can_copy && expected.load(Relaxed) && expected.swap(false, Relaxed) {
+            // SAFETY: as the caller has promised.
+            self.has_opening_stamp = unsafe { self.write_stamp(timer, Item::OpeningStamp) };
+        }
+    }
+
     fn can_stamp(&self, timer: &Timer) -> bool {
         let lavapipe = timer.driver.hardware.lavapipe;
         let could_crash = self.rendered == Rendered::SeveralViews
@@ -387,20 +425,27 @@ impl CommandBuffer {
             && !could_crash
     }
 
-    /// Writes a timestamp, if one is possible here.
-    unsafe fn stamp(&mut self, timer: &Timer, is_exact: bool) {
+    /// Writes a timestamp if one is possible here, and returns whether it was.
+    unsafe fn stamp(&mut self, timer: &Timer, is_exact: bool) -> bool {
+        // SAFETY: as the caller has promised.
+        unsafe { self.write_stamp(timer, Item::Stamp { is_exact }) }
+    }
+
+    unsafe fn write_stamp(&mut self, timer: &Timer, item: Item) -> bool {
         if !self.can_stamp(timer) {
-            return;
+            return false;
         }
         let is_near_pass = self.is_secondary || self.rendered != Rendered::Nothing;
         let is_forced = timer.must_force_stamp(is_near_pass);
         let queries = &mut self.recording.queries;
         // SAFETY: as the caller has promised, and no render pass is open or suspended.
-        if unsafe { timer.write_stamp(self.handle, self.pool.family, queries, is_forced) }.is_some()
-        {
+        let written =
+            unsafe { timer.write_stamp(self.handle, self.pool.family, queries, is_forced) };
+        if written.is_some() {
             self.recording.contents.has_spoilable_stamps |= !is_forced;
-            self.recording.items.push(Item::Stamp { is_exact });
+            self.recording.items.push(item);
         }
+        written.is_some()
     }
 
     /// The pass gets its name at its end.

@@ -61,6 +61,7 @@ mod queue;
 mod readback;
 mod recording;
 mod reporter;
+mod results;
 mod spirv;
 mod storage;
 mod sys;

@@ -91,6 +91,10 @@ impl Link {
         !self.backlog.is_empty()
     }
 
+    pub fn backlog_bytes(&self) -> usize {
+        self.backlog.len()
+    }
+
     /// Writes what the socket takes at once. If some is left, it notes how much work the device has
     /// been given in all, which outlasts a crash. Returns false if the command has gone.
     pub fn flush(&mut self, total_work: u64) -> bool {

@@ -9,6 +9,7 @@ use crate::lookup::HandleMap;
 use crate::naming::Origin;
 use crate::readback::{Lessons, Tick};
 use crate::recording::{Item, Recording};
+use crate::results::Results;
 use crate::sys;
 use crate::wire::{Event, Granularity, Policy};
 
@@ -44,6 +45,9 @@ pub struct Listing {
     /// The positions among the batch's command buffers before which the layer adds a timestamp. One
     /// past the last buffer stands for the end.
     pub added_stamps: Vec<usize>,
+    /// Those of its only buffer with work, if that times itself. Nothing is added then.
+    pub own_results: Option<Arc<Results>>,
+    pub buffers_with_work: usize,
     pub lessons: Lessons,
     /// A render pass has run on the queue, in this batch or an earlier one.
     pub has_rendered: bool,
@@ -71,11 +75,15 @@ impl Listing {
         let mut is_timed = false;
         for (_, recording) in buffers {
             listing.count_runs(recording);
-            is_timed |= submit
-                .treatment(recording)
-                .is_some_and(|it| it != Treatment::LeftOut);
+            if let Some(treatment) = submit.treatment(recording) {
+                is_timed |= treatment != Treatment::LeftOut;
+                listing.buffers_with_work += 1;
+                let is_alone = listing.buffers_with_work == 1;
+                let is_usable = is_timed && is_alone && !listing.is_spoiled(submit, recording);
+                listing.own_results = recording.own_results.clone().filter(|_| is_usable);
+            }
         }
-        if is_timed {
+        if is_timed && listing.own_results.is_none() {
             listing.add_stamp_at(0);
         }
         let mut is_suspended = false;
@@ -101,6 +109,12 @@ impl Listing {
             listing.add_stamp_at(buffer_count);
         }
         listing
+    }
+
+    fn is_spoiled(&self, submit: &Submit<'_>, recording: &Recording) -> bool {
+        submit.is_spoiled_by_rendering
+            && self.has_rendered
+            && recording.contents.has_spoilable_stamps
     }
 
     fn count_runs(&mut self, recording: &Arc<Recording>) {
@@ -167,9 +181,8 @@ impl Listing {
         let is_last_run = self.is_last_run(recording);
         let has_run = recording.has_run.swap(true, Relaxed);
         let is_listed = treatment == Some(Treatment::Listed);
-        let is_spoiled = submit.is_spoiled_by_rendering
-            && self.has_rendered
-            && recording.contents.has_spoilable_stamps;
+        let is_spoiled = self.is_spoiled(submit, recording);
+        let times_itself = self.own_results.is_some() && treatment.is_some();
         self.has_rendered |= recording.contents.ends_suspended.is_some();
         let uses_stamps = is_listed && is_last_run && !is_spoiled;
         let mut next_query = self.queries;
@@ -179,6 +192,14 @@ impl Listing {
         }
         match treatment {
             Some(Treatment::Listed) => self.events.reserve(recording.items.len()),
+            Some(unlisted) if times_itself => {
+                self.add_stamp(Tick::Recorded(0), true);
+                self.add_unlisted_work(unlisted);
+                self.add_stamp(
+                    Tick::Recorded(recording.queries.count().saturating_sub(1)),
+                    true,
+                );
+            }
             Some(unlisted) => self.add_unlisted_work(unlisted),
             None => {}
         }
@@ -216,6 +237,12 @@ impl Listing {
                 }
                 Item::Unsampled => self.add_unlisted_work(Treatment::Unsampled),
                 Item::LeftOut => self.add_unlisted_work(Treatment::LeftOut),
+                Item::OpeningStamp => {
+                    if times_itself {
+                        self.add_stamp(Tick::Recorded(next_query), true);
+                    }
+                    next_query += 1;
+                }
                 &Item::Stamp { is_exact } => {
                     if uses_stamps {
                         self.add_stamp(Tick::Recorded(next_query), is_exact);

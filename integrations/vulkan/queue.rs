@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ptr::null;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::Answer;
 use crate::driver::Driver;
@@ -23,6 +24,8 @@ const BATCHES_PER_FENCE: usize = 16;
 /// Or so many chunks of queries, with their pages. wgpu makes a command buffer for each pass, and each
 /// that has work takes a chunk, so a few large batches would otherwise hold all that there are.
 const CHUNKS_PER_FENCE: usize = 256;
+/// After so many batches in a row with one buffer of work, the next is expected to be like them.
+const LONE_BUFFERS_TO_EXPECT: u32 = 4;
 const DESTROY_WAIT_NS: u64 = 5_000_000_000;
 
 /// What the layer adds to one batch.
@@ -41,6 +44,7 @@ pub struct Queue {
     pub labels: LabelStack,
     /// A render pass has been submitted to it.
     has_rendered: bool,
+    lone_buffers: u32,
     pool: Object,
     spare: Vec<Handle>,
     /// Submitted since the latest fence.
@@ -57,6 +61,7 @@ impl Queue {
             number,
             labels: LabelStack::default(),
             has_rendered: false,
+            lone_buffers: 0,
             pool: 0,
             spare: Vec::new(),
             unfenced: Vec::new(),
@@ -97,6 +102,12 @@ impl Queue {
         if batch.obstacle.is_some() || listing.ticks.is_empty() {
             return (batch, None);
         }
+        self.lone_buffers = match listing.buffers_with_work {
+            1 => self.lone_buffers.saturating_add(1),
+            _ => 0,
+        };
+        let is_expected = self.lone_buffers >= LONE_BUFFERS_TO_EXPECT;
+        timer.expects_lone_buffer.store(is_expected, Relaxed);
         let mut added = Vec::new();
         // SAFETY: as the caller has promised.
         if let Some(readback) = unsafe { self.record(timer, listing, buffer_count, &mut added) } {
@@ -142,7 +153,9 @@ impl Queue {
                 recordings: listing.timed,
             };
             let mut readback = Readback::new(queries, listing.ticks, listing.lessons);
-            if driver.hardware.family(self.family).query_reset == QueryReset::OnDevice {
+            readback.results = listing.own_results;
+            let can_copy = driver.hardware.family(self.family).query_reset == QueryReset::OnDevice;
+            if can_copy && readback.results.is_none() {
                 if added.last()?.0 != buffer_count {
                     added.push((buffer_count, self.begin(driver)?));
                 }
@@ -219,7 +232,8 @@ impl Queue {
                         .extend(additions.buffers.iter().map(|&(_, commands)| commands));
                 }
             }
-            self.unfenced.extend(additions);
+            self.unfenced
+                .extend(additions.filter(|own| !own.buffers.is_empty()));
             let chunks = self.unfenced.iter().map(|batch| batch.readback.chunks);
             if self.unfenced.len() < BATCHES_PER_FENCE && chunks.sum::<usize>() < CHUNKS_PER_FENCE {
                 return;

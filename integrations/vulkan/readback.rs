@@ -6,13 +6,13 @@
 //! is used only on a queue for transfers, where every query is written just once.
 
 use std::ops::Range;
-use std::ptr::null;
 use std::sync::{Arc, Mutex};
 
 use crate::driver::Driver;
 use crate::recording::Recording;
+use crate::results::Results;
 use crate::sharing::{KernelTimes, Step};
-use crate::storage::{Chunk, Lease, Page, Queries, Storage};
+use crate::storage::{Chunk, Queries, Storage};
 use crate::sys::lock;
 use crate::vk::{self, Handle};
 
@@ -79,16 +79,15 @@ pub struct BatchQueries {
 
 impl BatchQueries {
     /// Each chunk with the number of its ticks, beginning with the added ones.
-    fn chunks(&self) -> impl Iterator<Item = (Chunk, u32)> {
+    fn chunks(&self) -> impl Iterator<Item = (Chunk, u32)> + Clone {
         let recorded = self.recordings.iter().flat_map(|it| it.queries.chunks());
         self.added.chunks().chain(recorded)
     }
 }
 
 pub struct Readback {
-    /// Each with the number of its ticks. The first holds the marker. There are none if the host has
-    /// to ask the driver for the ticks.
-    pages: Vec<(Lease<Page>, u32)>,
+    /// `None` if the host has to ask the driver for the ticks.
+    pub results: Option<Arc<Results>>,
     /// It is taken once the results are in pages.
     queries: Mutex<Option<BatchQueries>>,
     /// How many chunks of queries the batch has.
@@ -101,7 +100,7 @@ pub struct Readback {
 impl Readback {
     pub fn new(queries: BatchQueries, order: Vec<Tick>, lessons: Lessons) -> Self {
         Self {
-            pages: Vec::new(),
+            results: None,
             chunks: queries.chunks().count(),
             added_ticks: queries.added.count(),
             queries: Mutex::new(Some(queries)),
@@ -122,49 +121,11 @@ impl Readback {
         commands: Handle,
         family: u32,
     ) -> Option<()> {
-        let functions = &driver.vk;
-        // SAFETY: as the caller has promised, and the pages are leased. The copies can wait, because
-        // the batch writes every query that they name.
-        unsafe {
-            for (Chunk { pool, first }, count) in lock(&self.queries).as_ref()?.chunks() {
-                let page = storage.page(driver, family)?;
-                let Page { buffer, offset, .. } = page.item;
-                let copy = functions.vkCmdCopyQueryPoolResults;
-                let flags = vk::RESULT_64 | vk::RESULT_WAIT;
-                copy(commands, pool, first, count, buffer, offset, 8, flags);
-                self.pages.push((page, count));
-            }
-            let after_writes = |stages, dst_access_mask| {
-                let barrier = vk::MemoryBarrier {
-                    s_type: vk::MEMORY_BARRIER,
-                    p_next: null(),
-                    src_access_mask: vk::ACCESS_TRANSFER_WRITE,
-                    dst_access_mask,
-                };
-                let record = functions.vkCmdPipelineBarrier;
-                record(
-                    commands,
-                    vk::STAGE_TRANSFER,
-                    stages,
-                    0,
-                    1,
-                    &barrier,
-                    0,
-                    null(),
-                    0,
-                    null(),
-                );
-            };
-            let first = self.pages.first()?.0.item;
-            first.clear_marker();
-            after_writes(
-                vk::STAGE_TRANSFER | vk::STAGE_HOST,
-                vk::ACCESS_TRANSFER_WRITE | vk::ACCESS_HOST_READ,
-            );
-            let offset = first.offset + Page::MARKER_OFFSET;
-            (functions.vkCmdFillBuffer)(commands, first.buffer, offset, 4, Page::MARKER);
-            after_writes(vk::STAGE_HOST, vk::ACCESS_HOST_READ);
-        }
+        let queries = lock(&self.queries);
+        let chunks = queries.as_ref()?.chunks();
+        // SAFETY: as the caller has promised. The queue keeps this until the batch has run.
+        let results = unsafe { Results::record_copy(driver, storage, commands, family, chunks) }?;
+        self.results = Some(Arc::new(results));
         Some(())
     }
 
@@ -176,10 +137,9 @@ impl Readback {
     pub unsafe fn ticks(&self, driver: &Driver) -> Option<Vec<u64>> {
         // SAFETY: as the caller has promised.
         let by_query = unsafe {
-            if self.pages.is_empty() {
-                self.ask_driver(driver)?
-            } else {
-                self.read_pages()?
+            match &self.results {
+                Some(results) => results.ticks().inspect(|_| *lock(&self.queries) = None)?,
+                None => self.ask_driver(driver)?,
             }
         };
         let ticks_of = |tick: &Tick| {
@@ -190,20 +150,6 @@ impl Readback {
             by_query.get(index as usize).copied().unwrap_or(0)
         };
         Some(self.order.iter().map(ticks_of).collect())
-    }
-
-    unsafe fn read_pages(&self) -> Option<Vec<u64>> {
-        // SAFETY: the memory is mapped.
-        if !unsafe { self.pages.first()?.0.item.is_marked() } {
-            return None;
-        }
-        *lock(&self.queries) = None;
-        let mut ticks = Vec::with_capacity(self.order.len());
-        for (page, count) in &self.pages {
-            // SAFETY: the memory is mapped, and the marker has been seen.
-            ticks.extend_from_slice(unsafe { page.item.ticks(*count) });
-        }
-        Some(ticks)
     }
 
     /// The queries stay leased, because the host may reset them again only after the batch's fence.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::abi::Answer;
+use crate::results::Results;
 use crate::sharing::{MERGE_REACH, Step};
 use crate::storage::Queries;
 use crate::wire::{Kind, Untimed, Work};
@@ -27,6 +28,9 @@ pub enum Item {
     Stamp {
         is_exact: bool,
     },
+    /// The first query of a recording that is to [time itself](Recording::own_results). It goes unused
+    /// if the batch turns out to have other work too.
+    OpeningStamp,
     BeginLabel(Arc<str>),
     EndLabel,
     /// A timestamp of a tenzr front end in the program.
@@ -74,6 +78,9 @@ impl Contents {
 pub struct Recording {
     pub items: Vec<Item>,
     pub queries: Queries,
+    /// Set if it times itself: it has a timestamp at each end, and then copies all its ticks. A batch
+    /// with no other work then needs no command buffers of the layer's, which cost more than timestamps.
+    pub own_results: Option<Arc<Results>>,
     pub contents: Contents,
     pub is_one_time: bool,
     /// Why no batch that it is in can be timed.
@@ -118,6 +125,7 @@ impl Recording {
         self.items.clear();
         self.items.shrink_to(room);
         self.queries.clear();
+        self.own_results = None;
         self.contents = Contents::default();
         *self.has_run.get_mut() = false;
     }

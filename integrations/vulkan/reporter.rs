@@ -1,7 +1,8 @@
 //! Tells the command what one device was given and what it has finished.
 //!
 //! Finished work is sent before the program's wait for it returns. So a crash keeps it, and its
-//! time of completion is no later than the one that the program saw.
+//! time of completion is no later than the one that the program saw. Only news of unsampled work, which
+//! is in no trace, is left to the device's thread: waking the command costs more than timing it does.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::driver::Driver;
-use crate::link::Link;
+use crate::link::{Link, demand};
 use crate::readback::Readback;
 use crate::sharing::KernelTimes;
 use crate::sys::{self, lock, now_ns};
@@ -18,16 +19,27 @@ use crate::vk;
 use crate::wire::{Batch, Event, Message};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// So much news of unsampled work is sent at once, in case there is no thread.
+const MAX_UNHURRIED_BYTES: usize = 16 << 10;
 const CLOCK_INTERVAL_NS: u64 = 10_000_000;
 /// A reading of the clock that took longer than this was interrupted, and is tried again.
 const GOOD_READING_NS: u64 = 10_000;
 const CLOCK_ATTEMPTS: usize = 3;
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
+struct Pending {
+    id: u64,
+    readback: Arc<Readback>,
+    /// It may be in a trace.
+    is_urgent: bool,
+}
+
 struct State {
     link: Link,
-    /// For each queue, its batches on the device, with their ids.
-    pending: Vec<VecDeque<(u64, Arc<Readback>)>>,
+    /// The backlog has something that is to be sent at once.
+    is_urgent: bool,
+    /// For each queue, its batches on the device.
+    pending: Vec<VecDeque<Pending>>,
     next_id: u64,
     /// All the work that has been submitted, and the part that was dropped and is yet to be reported.
     total_work: u64,
@@ -61,6 +73,7 @@ impl Reporter {
             link.flush(0);
             State {
                 link,
+                is_urgent: false,
                 pending: Vec::new(),
                 next_id: 0,
                 total_work: 0,
@@ -96,6 +109,9 @@ impl Reporter {
                 let queue = batch.queue as usize;
                 let work = count_work(&batch.events);
                 state.total_work += work;
+                // Unsampled work can still go under a request that has come since it was recorded.
+                let is_urgent = work != 0 || demand().load(Relaxed) != 0;
+                state.is_urgent |= is_urgent;
                 if !state.link.offer(&Message::Submitted { batch }) {
                     state.dropped += work;
                     continue;
@@ -103,7 +119,11 @@ impl Reporter {
                 let queues = state.pending.len().max(queue + 1);
                 state.pending.resize_with(queues, VecDeque::new);
                 if let Some((pending, readback)) = state.pending.get_mut(queue).zip(readback) {
-                    pending.push_back((state.next_id, readback));
+                    pending.push_back(Pending {
+                        id: state.next_id,
+                        readback,
+                        is_urgent,
+                    });
                 }
             }
             self.read_clock(state);
@@ -113,7 +133,7 @@ impl Reporter {
 
     pub fn presented(&self) {
         let time_ns = now_ns();
-        self.update(|state| _ = state.link.offer(&Message::Presented { time_ns }));
+        self.update(|state| state.is_urgent |= state.link.offer(&Message::Presented { time_ns }));
     }
 
     /// Follows every call that may show the program a completion, or the loss of the device.
@@ -137,7 +157,7 @@ impl Reporter {
             self.update(|state| {
                 self.gather(state);
                 let mut oldest = state.pending.iter().filter_map(VecDeque::front);
-                is_running = oldest.any(|&(id, _)| id <= last_id);
+                is_running = oldest.any(|batch| batch.id <= last_id);
             });
             if !is_running || time_left.is_zero() {
                 return;
@@ -168,7 +188,9 @@ impl Reporter {
         let mut guard = lock(&self.state);
         let Some(state) = &mut *guard else { return };
         change(state);
-        let is_connected = state.flush();
+        let is_due = std::mem::take(&mut state.is_urgent)
+            || state.link.backlog_bytes() > MAX_UNHURRIED_BYTES;
+        let is_connected = !is_due || state.flush();
         if state.is_thread_idle && (state.is_busy() || !is_connected) {
             state.is_thread_idle = false;
             self.has_work.notify_one();
@@ -183,7 +205,7 @@ impl Reporter {
     fn gather(&self, state: &mut State) {
         let mut finished = Vec::new();
         for pending in &mut state.pending {
-            while let Some((_, readback)) = pending.front()
+            while let Some(Pending { readback, .. }) = pending.front()
                 // SAFETY: there is a `State`, so the device and its memory are alive.
                 && let Some(ticks) = unsafe { readback.ticks(&self.driver) }
             {
@@ -195,7 +217,16 @@ impl Reporter {
         }
         let seen_ns = now_ns();
         self.read_clock(state);
-        for ((id, readback), ticks) in finished {
+        for (
+            Pending {
+                id,
+                readback,
+                is_urgent,
+            },
+            ticks,
+        ) in finished
+        {
+            state.is_urgent |= is_urgent;
             readback
                 .lessons
                 .teach(&self.kernel_times, &self.driver, &ticks);
@@ -255,7 +286,10 @@ impl Reporter {
                 return;
             }
             std::thread::sleep(POLL_INTERVAL);
-            self.update(|state| self.gather(state));
+            self.update(|state| {
+                self.gather(state);
+                state.is_urgent = true;
+            });
         }
     }
 }

@@ -107,7 +107,7 @@ impl Queries {
     }
 
     /// Each chunk that is used, and how many of its queries are written.
-    pub fn chunks(&self) -> impl Iterator<Item = (Chunk, u32)> {
+    pub fn chunks(&self) -> impl Iterator<Item = (Chunk, u32)> + Clone {
         let starts = (0..self.count).step_by(QUERIES_PER_CHUNK as usize);
         let counts = starts.map(|start| (self.count - start).min(QUERIES_PER_CHUNK));
         self.chunks.iter().map(|lease| lease.item).zip(counts)

@@ -30,6 +30,8 @@ pub struct Timer {
     demand: &'static AtomicU8,
     /// The program has recorded a render pass. This only matters on `lavapipe`.
     has_render_pass: AtomicBool,
+    /// The next command buffer will probably be the only one with work in its batch.
+    pub expects_lone_buffer: AtomicBool,
 }
 
 impl Timer {
@@ -45,6 +47,7 @@ impl Timer {
             policy,
             demand: demand(),
             has_render_pass: AtomicBool::new(false),
+            expects_lone_buffer: AtomicBool::new(false),
         }
     }
 

@@ -38,7 +38,7 @@ mod selection;
 #[cfg(any(traced_instance, vulkan_receiver))]
 #[cfg_attr(
     not(traced_instance),
-    expect(dead_code, reason = "the layer plans the groups")
+    expect(dead_code, unused_imports, reason = "the layer plans the groups")
 )]
 pub(crate) mod sharing;
 mod spans;

@@ -78,6 +78,29 @@ fn a_kernel_after_a_render_pass_has_its_true_time() {
 }
 
 #[test]
+fn buffers_that_time_themselves_have_true_times_around_render_passes() {
+    let outcome = program(|| {
+        let gpu = Gpu::open();
+        let slow = slow_kernel(&gpu);
+        (0..5).for_each(|_| gpu.run_once(&slow));
+        let recorded_early = gpu.record(Usage::ONE_TIME_SUBMIT, &slow);
+        gpu.run_once(|commands| render(&gpu, commands, || ()));
+        gpu.submit(0, &[recorded_early]);
+        gpu.run_once(|commands| {
+            render(&gpu, commands, || ());
+            slow(commands);
+        });
+        let secondary = gpu.record_secondary(&Default::default(), Usage::empty(), &slow);
+        gpu.run_once(|commands| {
+            slow(commands);
+            unsafe { gpu.device.cmd_execute_commands(commands, &[secondary]) };
+        });
+    })
+    .succeed();
+    assert_true_times(&outcome, SLOW, 9);
+}
+
+#[test]
 fn a_render_pass_that_is_left_out_still_counts_as_one() {
     let outcome = program(|| {
         let gpu = Gpu::open();

@@ -74,7 +74,9 @@ fn what_cannot_be_run_is_named_and_a_bad_setting_stops_the_start() {
     ] {
         let folder = tempfile::tempdir().unwrap();
         let mut command = tenzr_run();
-        command.args(["-o", "page.html", "echo", "ran"]).current_dir(&folder);
+        command
+            .args(["-o", "page.html", "echo", "ran"])
+            .current_dir(&folder);
         let output = command.env(name, value).output();
         let output = output.unwrap();
         assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0));

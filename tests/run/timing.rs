@@ -363,3 +363,25 @@ fn without_a_reset_on_the_host_such_a_queue_runs_untouched_and_is_counted() {
         400
     );
 }
+
+#[test]
+fn a_buffer_that_is_usually_alone_in_its_submit_times_itself_and_a_wrong_guess_changes_no_time() {
+    let outcome = on_card(program(|| {
+        let gpu = simulated::open(Model::default());
+        let once = |size| gpu.counting(Usage::ONE_TIME_SUBMIT, size);
+        let submit = |buffers: &[vk::CommandBuffer]| {
+            let before = card().buffers;
+            gpu.submit(0, buffers);
+            gpu.wait().unwrap();
+            println!("added: {}", card().buffers - before - buffers.len());
+        };
+        (1..=6).for_each(|number| submit(&[once(number * 100)]));
+        let (guessed_alone, other) = (once(800), once(700));
+        submit(&[other, guessed_alone]);
+        submit(&[once(900)]);
+    }));
+    assert_eq!(outcome.printed("added"), [2, 2, 2, 2, 0, 0, 2, 2]);
+    let expected = Vec::from_iter((1..=9).map(|number| ("count", number * 100)));
+    assert_eq!(times(&outcome), expected);
+    assert_nothing_is_lost(&outcome);
+}

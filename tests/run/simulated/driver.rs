@@ -285,6 +285,7 @@ functions! {
         for info in slice(infos, count) {
             for &buffer in slice(info.p_command_buffers, info.command_buffer_count) {
                 commands.extend_from_slice(commands_of(buffer));
+                card().buffers += 1;
             }
         }
         card().submit(queue, &commands, fence);

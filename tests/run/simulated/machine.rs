@@ -94,6 +94,8 @@ pub struct Card {
     pub runs_ns: Vec<Range<u64>>,
     /// How many timestamps it has been given.
     pub stamps: u64,
+    /// And how many command buffers.
+    pub buffers: usize,
     /// Work of this size takes so many microseconds instead.
     pub slow_size: Option<(u64, u64)>,
     pub is_host_reset_on: bool,
