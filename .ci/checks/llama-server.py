@@ -55,7 +55,9 @@ def check_alone(trace: list[Span]) -> None:
 
 
 def check_together(traces: list[list[Span]]) -> None:
-    first, second = ({it.tags["gpu.batch.id"]: it for it in trace if it.name == SHARE} for trace in traces)
+    first, second = (
+        {it.tags["gpu.batch.id"]: it for it in trace if it.name == SHARE} for trace in traces
+    )
     assert first and first.keys() == second.keys(), (first, second)
     for batch, share in first.items():
         assert share.tags["gpu.batch.size"] == 2, share
@@ -73,7 +75,9 @@ def look_in(tenzr: str, server: Server) -> None:
         report = json.loads(run(tenzr, "report", "--json", file))
     names = " ".join(kernel["name"] for kernel in report["kernels"])
     assert all(name in names for name in KERNELS), names
-    assert trace_id(0) in {request["trace_id"] for request in report["requests"]}, report["requests"]
+    assert trace_id(0) in {request["trace_id"] for request in report["requests"]}, report[
+        "requests"
+    ]
     passed("top and capture name its kernels and its requests")
 
 
