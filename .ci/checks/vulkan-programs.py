@@ -126,6 +126,7 @@ def vkcube(tracer: Tracer) -> None:
         report = json.loads(run(tracer.tenzr, "report", "--json", "--steps", "5-14", file))
     assert [step["name"] for step in report["steps"]] == ["frame"] * 10, report["steps"]
     assert [kernel["count"] for kernel in report["kernels"]] == [10], report["kernels"]
+    assert not report["requests"], report["requests"]
     passed("vkcube: in a trace file its frames are steps")
 
 

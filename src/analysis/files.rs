@@ -27,7 +27,8 @@ impl TraceReader {
     /// # Errors
     /// As [`open`](Self::open). [`ErrorKind::InvalidInput`] if there is no file, or two files declare one rank.
     pub fn summarize_ranks(&self, paths: &[impl AsRef<Path>]) -> Result<ProfileSummary> {
-        self.summarize_files(paths).map(|(summary, _)| summary)
+        let (summary, _) = self.for_job(paths)?.summarize_files(paths)?;
+        Ok(summary)
     }
 
     /// As [`summarize_ranks`](Self::summarize_ranks), and writes the report as a page, with the
@@ -41,14 +42,46 @@ impl TraceReader {
         page: impl AsRef<Path>,
         title: &str,
     ) -> Result<ProfileSummary> {
-        let (summary, shown) = self.summarize_files(paths)?;
+        let reader = self.for_job(paths)?;
+        let (summary, shown) = reader.summarize_files(paths)?;
         html::export(
-            &Lineage::new(&self.open(shown)?),
+            &Lineage::new(&reader.open(shown)?),
             &summary,
             page.as_ref(),
             title,
         )?;
         Ok(summary)
+    }
+
+    /// This reader, with its window counted from the first event of any rank. That takes one more reading
+    /// of each. Ranks whose times are further apart than they last have unrelated clocks, and keep their own.
+    fn for_job(&self, paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let mut reader = self.clone();
+        let Some(mut window) = reader.window.take() else {
+            return Ok(reader);
+        };
+        let whole = reader.clone().attributes(false);
+        let mut times_ns = Vec::new();
+        for path in paths {
+            for trace in traces_at(path.as_ref())?
+                .iter()
+                .filter_map(|file| whole.open(file).ok())
+            {
+                let own_ns = Some(trace.window_ns()).filter(|_| !trace.events.is_empty());
+                times_ns.extend(own_ns.map(|it| trace.base_ns + it.start..trace.base_ns + it.end));
+            }
+        }
+        let last_start_ns = times_ns.iter().map(|it| it.start).max().unwrap_or(0);
+        let longest_ns = times_ns
+            .iter()
+            .map(|it| it.end - it.start)
+            .max()
+            .unwrap_or(0);
+        let first_start_ns = times_ns.iter().map(|it| it.start).min();
+        window.start_ns =
+            first_start_ns.filter(|&ns| last_start_ns.abs_diff(ns) <= longest_ns as u64);
+        reader.window = Some(window);
+        Ok(reader)
     }
 
     /// Also returns the file that most of the figures are about.

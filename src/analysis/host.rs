@@ -99,9 +99,7 @@ pub(super) fn run_ns(trace: &Trace, steps: &Steps) -> Range<i64> {
             .iter()
             .filter(move |event| is_call[event.name as usize])
     };
-    let is_bracket = |event: &Event| {
-        &*trace.categories[usize::from(event.category)] == classify::PYTORCH_BRACKET
-    };
+    let is_bracket = |event: &Event| trace.category(event) == classify::PYTORCH_BRACKET;
     let on_host = if steps.are_pytorchs(trace) {
         extent(
             &mut steps

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::lineage::{Lineage, NONE};
 use super::units::us;
+use crate::format::classify::{FRAME, PROXIED};
 use crate::format::{Event, Kind, classify, split_number};
 
 /// Work starts within this long of its launch, unless something on the device holds it up.
@@ -129,7 +130,8 @@ pub(super) fn causes(lineage: &Lineage, device: u32, run: &Range<i64>) -> Vec<Id
         for (index, event) in (0u32..).zip(&lineage.trace.events) {
             // A span that is entered many times was not running for most of its length.
             let runs_throughout = || lineage.trace.busy_ns.get(event.serial).is_none();
-            if event.kind.is_host() && runs_throughout() {
+            let is_programs = || !matches!(lineage.trace.category(event), PROXIED | FRAME);
+            if event.kind.is_host() && runs_throughout() && is_programs() {
                 let tree = roots
                     .as_ref()
                     .map(|roots| Place::Tree(roots[index as usize]));

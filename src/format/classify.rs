@@ -4,6 +4,9 @@ use super::Kind;
 
 /// The category of the event around a whole profile. In lower case, it is anyone's word.
 pub(crate) const PYTORCH_BRACKET: &str = "Trace";
+/// The categories of the host spans that `tenzr run` makes from outside the program.
+pub(crate) const PROXIED: &str = "tenzr_proxy";
+pub(crate) const FRAME: &str = "tenzr_frame";
 
 /// The kind that a Chrome category stands for. PyTorch capitalised them before version 1.12.
 pub(super) fn category(category: &str) -> Kind {

@@ -7,7 +7,7 @@ use super::{
     Facts, FlowPhase, Ids, Kind, LAUNCH, Output, Slice, Trace, TraceBuilder, classify, sums,
 };
 use crate::record::{
-    Batch, Class, Named, Note, SpanId, SpanView, StatusCode, Track, ValueRef, keys,
+    Batch, Class, Named, Note, SpanHead, SpanId, SpanView, StatusCode, Track, ValueRef, keys,
 };
 
 /// How many names are remembered for tracks to come. A thread's spans carry its name as well.
@@ -197,6 +197,8 @@ impl<O: Output> Recorder<O> {
             category: match (head.callsite, span.attributes.get(keys::device::CATEGORY)) {
                 (Some(callsite), _) => callsite.target(),
                 (_, Some(ValueRef::Text(category))) => category,
+                _ if head.marks & SpanHead::PROXIED != 0 => classify::PROXIED,
+                _ if head.marks & SpanHead::FRAME != 0 => classify::FRAME,
                 _ if head.class == Class::Range => "range",
                 _ => classify::category_of(kind),
             },

@@ -244,6 +244,10 @@ impl Trace {
         &self.names[event.name as usize]
     }
 
+    pub(crate) fn category(&self, event: &Event) -> &str {
+        &self.categories[usize::from(event.category)]
+    }
+
     pub(crate) fn group_of(&self, event: &Event) -> u32 {
         self.tracks[event.track as usize].group
     }
@@ -278,7 +282,7 @@ impl Trace {
         Slice {
             track: event.track,
             name: self.name(event),
-            category: &self.categories[usize::from(event.category)],
+            category: self.category(event),
             kind: event.kind,
             start_ns: event.start_ns,
             end_ns: event.end_ns,

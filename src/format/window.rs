@@ -1,72 +1,96 @@
 //! Choosing a stretch of time from a trace.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use super::errors::invalid;
 use super::{Event, Kind, Trace, parents_first};
 use crate::Result;
+use crate::record::keys::gpu::ESTIMATED;
+use crate::record::short_name;
+
+/// What the name of a kernel or a copy ends with if only a part of it is left.
+const CUT: &str = " (part)";
+
+/// A part of a trace, as a user gives it.
+#[derive(Clone, Debug)]
+pub(crate) struct Window {
+    pub since_start: Range<Duration>,
+    /// What those times count from, since 1970, if that is not the trace's first event.
+    pub start_ns: Option<i64>,
+}
 
 impl Trace {
-    /// As [`keep_window`](Self::keep_window), with times that count from the start of `whole_ns`.
-    pub(super) fn keep_part(
-        &mut self,
-        whole_ns: Range<i64>,
-        wanted: &Range<Duration>,
-    ) -> Result<()> {
-        let Range { start, end } = wanted;
+    /// As [`keep_window`](Self::keep_window). `whole_ns` is the time that the trace had when it was read.
+    pub(super) fn keep_part(&mut self, whole_ns: Range<i64>, wanted: &Window) -> Result<()> {
+        let Range { start, end } = &wanted.since_start;
         if start >= end {
             return Err(invalid(format!(
                 "the window must begin before it ends, but is from {start:?} to {end:?}"
             )));
         }
+        let origin_ns = wanted
+            .start_ns
+            .map_or(whole_ns.start, |ns| ns - self.base_ns);
         let time_ns = |offset: &Duration| {
-            let offset_ns = i64::try_from(offset.as_nanos()).unwrap_or(i64::MAX);
-            whole_ns.start.saturating_add(offset_ns)
+            origin_ns.saturating_add(i64::try_from(offset.as_nanos()).unwrap_or(i64::MAX))
         };
         self.keep_window(time_ns(start)..time_ns(end));
         if self.events.is_empty() {
-            let length = Duration::from_nanos(whole_ns.end.abs_diff(whole_ns.start));
+            let [first, last] = [whole_ns.start, whole_ns.end]
+                .map(|ns| Duration::from_nanos(ns.abs_diff(origin_ns)));
             return Err(invalid(format!(
-                "nothing is in the window that begins at {start:?}; the trace lasts {length:?}"
+                "nothing is in the window that begins at {start:?}; the trace is from {first:?} to {last:?}"
             )));
         }
         Ok(())
     }
 
-    /// Keeps the device work that begins in the window, and cuts other spans to it. A part of a kernel
-    /// or of a step would pass for a quick one, so those are whole or absent.
+    /// Cuts every span to the window. A summary cannot be divided, and is kept if it begins there.
     pub(crate) fn keep_window(&mut self, window_ns: Range<i64>) {
-        let is_indivisible = |event: &Event| event.kind.is_work() || event.kind == Kind::Summary;
         let is_in_cut_step = self.in_cut_steps(&window_ns);
-        let mut earlier_work_end_ns = i64::MIN;
-        let mut cut_summaries = 0;
-        let mut index = 0;
-        self.events.retain_mut(|event| {
-            let is_left_out = is_in_cut_step[index];
-            index += 1;
-            let begins_inside = window_ns.contains(&event.start_ns);
+        let (mut cut_summaries, mut cut_work) = (0, Vec::new());
+        let (mut kept, mut left_out_work) = (Vec::new(), Vec::new());
+        for (mut event, is_left_out) in std::mem::take(&mut self.events)
+            .into_iter()
+            .zip(is_in_cut_step)
+        {
             let reaches_into = event.start_ns < window_ns.start && event.end_ns > window_ns.start;
-            if !is_indivisible(event) {
+            if !reaches_into && !window_ns.contains(&event.start_ns) {
+                continue;
+            }
+            if is_left_out {
+                left_out_work.extend(event.kind.is_work().then_some(event.start_ns..event.end_ns));
+            } else if event.kind != Kind::Summary {
+                if event.kind.is_work() && (reaches_into || event.end_ns > window_ns.end) {
+                    cut_work.push(kept.len());
+                }
                 event.start_ns = event.start_ns.max(window_ns.start);
                 event.end_ns = event.end_ns.min(window_ns.end);
-                return (begins_inside || reaches_into) && !is_left_out;
-            }
-            if reaches_into && event.kind == Kind::Summary {
+                kept.push(event);
+            } else if reaches_into {
                 cut_summaries += 1;
+            } else {
+                kept.push(event);
             }
-            if reaches_into {
-                earlier_work_end_ns = earlier_work_end_ns.max(event.end_ns);
-            }
-            begins_inside && !is_left_out
-        });
+        }
+        self.events = kept;
+        self.mark_as_parts(&cut_work);
         // Spans that were cut now begin together, and an outer one must still come first.
         self.events
-            .sort_by_key(|event| (event.start_ns, std::cmp::Reverse(event.end_ns)));
-        // The device was not idle while it finished what began before the window.
-        let first_work = self.events.iter().find(|event| event.kind.is_work());
-        let from_ns = first_work.map_or(i64::MIN, |first| earlier_work_end_ns.min(first.start_ns));
-        self.excerpt_from_ns = self.excerpt_from_ns.max(Some(from_ns));
+            .sort_by_key(|event| (event.start_ns, Reverse(event.end_ns)));
+        // The device was not idle while it finished an earlier step.
+        let first_ns = self
+            .events
+            .iter()
+            .find(|it| it.kind.is_work())
+            .map(|it| it.start_ns);
+        let earlier = left_out_work.iter().filter(|it| Some(it.start) < first_ns);
+        let from_ns = earlier.map(|it| it.end).max().min(first_ns);
+        self.excerpt_from_ns = self.excerpt_from_ns.max(from_ns).or(Some(i64::MIN));
         self.flows.retain(|flow| window_ns.contains(&flow.time_ns));
         for counter in &mut self.counters {
             counter
@@ -80,7 +104,30 @@ impl Trace {
         }
     }
 
-    /// For each event, whether it belongs to a step that is not wholly in the window. If no step is,
+    /// A part of a run would pass for a quick one. So it gets another name, and counts as an estimate.
+    fn mark_as_parts(&mut self, indices: &[usize]) {
+        let mut names = HashMap::default();
+        for &index in indices {
+            let Event { name, serial, .. } = self.events[index];
+            self.events[index].name = *names.entry(name).or_insert_with(|| {
+                let whole = &self.names[name as usize];
+                let part = format!("{}{CUT}", short_name(whole.trim_end_matches(CUT)));
+                let known = self.names.iter().position(|known| **known == part);
+                known.unwrap_or_else(|| {
+                    self.names.push(part.into());
+                    self.names.len() - 1
+                }) as u32
+            });
+            self.bytes.0.retain(|&(other, _)| other != serial);
+            if let Err(place) = self.estimated.0.binary_search(&(serial, ())) {
+                self.estimated.0.insert(place, (serial, ()));
+                self.extend_attributes(serial, format!("\"{ESTIMATED}\":true").as_bytes());
+            }
+        }
+    }
+
+    /// For each event, whether it belongs to a step that is not wholly in the window. A part would pass for a
+    /// quick step. If no step is whole,
     /// the window is a look inside one, and none counts.
     fn in_cut_steps(&self, window_ns: &Range<i64>) -> Vec<bool> {
         let mut parents = self.parents();

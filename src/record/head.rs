@@ -82,7 +82,7 @@ pub(crate) struct SpanHead {
     /// False for a span that only captures and trace files get, such as a kernel under the
     /// threshold.
     pub export: bool,
-    /// Bits for the pipeline's tail: [`Self::OUTLIER`] and [`Self::KEEPS_LINKED`].
+    /// Bits such as [`Self::OUTLIER`], for the pipeline's tail and for trace files.
     pub marks: u8,
 }
 
@@ -91,6 +91,10 @@ impl SpanHead {
     pub const OUTLIER: u8 = 1;
     /// If its trace is kept, so are the traces that it links to.
     pub const KEEPS_LINKED: u8 = 2;
+    /// `tenzr run` has made it for a part of a request, or for a presented frame. It says nothing of what
+    /// the program's own code did.
+    pub const PROXIED: u8 = 4;
+    pub const FRAME: u8 = 8;
 
     pub(super) const BLANK: Self = Self {
         trace_id: TraceId::NONE,

@@ -13,15 +13,22 @@ fn with_warm_up() -> Vec<(&'static str, &'static str, u32, u32)> {
 }
 
 #[test]
-fn a_window_cuts_host_spans_and_keeps_the_kernels_that_begin_in_it_whole() {
+fn a_window_cuts_spans_and_keeps_parts_of_kernels_apart_from_whole_runs() {
     let trace = chrome(&with_warm_up());
     let report = tenzr(
         &["report", "--json", "--from", "4ms", "--to", "8.05ms", "-"],
         &trace,
     )
     .json();
-    assert_eq!(column(&report["kernels"], "count"), [("gemm", 4.0)]);
-    assert_eq!(column(&report["kernels"], "total_us"), [("gemm", 400.0)]);
+    assert_eq!(
+        column(&report["kernels"], "count"),
+        [("gemm", 3.0), ("gemm (part)", 2.0)]
+    );
+    assert_eq!(
+        column(&report["kernels"], "total_us"),
+        [("gemm", 300.0), ("gemm (part)", 250.0)]
+    );
+    assert_eq!(report["devices"][0]["busy_us"], 550.0);
     assert_eq!(
         column(&report["host_spans"], "total_us"),
         [("main", 4_050.0)]
@@ -88,8 +95,46 @@ fn a_window_that_holds_nothing_or_has_no_unit_is_refused() {
             chrome(&with_warm_up()),
         )
     };
-    report(&["--from", "1h"]).refused(&["nothing is in the window", "lasts 10ms"]);
+    report(&["--from", "1h"]).refused(&["nothing is in the window", "to 10ms"]);
     report(&["--from", "3ms", "--to", "2ms"]).refused(&["must begin before it ends"]);
     let no_unit = report(&["--to", "5"]);
     assert!(no_unit.code == 2 && no_unit.stderr.contains("a number and a unit"));
+}
+
+#[test]
+fn a_window_inside_one_kernel_has_a_busy_device() {
+    let report = tenzr(
+        &["report", "--json", "--from", "1ms", "--to", "2ms", "-"],
+        chrome(&with_warm_up()),
+    )
+    .json();
+    assert_eq!(report["devices"][0]["busy_us"], 1_000.0);
+}
+
+#[test]
+fn the_ranks_of_a_job_have_one_window_unless_their_clocks_are_unrelated() {
+    for (later_us, expected) in [(2_000, [3_000.0, 4_000.0]), (900_000, [3_000.0; 2])] {
+        let folder = tempfile::tempdir().unwrap();
+        for (rank, start) in [0, later_us].into_iter().enumerate() {
+            let trace = chrome(&[("kernel", "gemm", start, start + 4_000)]);
+            std::fs::write(folder.path().join(format!("rank-{rank}.json")), trace).unwrap();
+        }
+        let report = tenzr(
+            &[
+                "report",
+                "--json",
+                "--from",
+                "1ms",
+                crate::helpers::text(folder.path()),
+            ],
+            "",
+        )
+        .json();
+        let rows = report["ranks"].as_array().unwrap().iter();
+        assert_eq!(
+            Vec::from_iter(rows.map(|row| row["compute_us"].as_f64().unwrap())),
+            expected,
+            "{report}"
+        );
+    }
 }

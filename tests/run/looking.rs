@@ -114,7 +114,7 @@ fn on_a_narrow_terminal_top_fits_sorts_by_key_and_leaves_the_terminal_as_it_was(
     server.tell(&format!("run 3 {}", "長".repeat(50)));
     top_with(&server, "長");
     let size = libc::winsize {
-        ws_row: 20,
+        ws_row: 6,
         ws_col: 40,
         ws_xpixel: 0,
         ws_ypixel: 0,
@@ -129,14 +129,21 @@ fn on_a_narrow_terminal_top_fits_sorts_by_key_and_leaves_the_terminal_as_it_was(
             std::ptr::null(),
             &size,
         );
-        (File::from_raw_fd(outside), File::from_raw_fd(inside))
+        // Unlike these, their clones are not inherited.
+        let own = |descriptor| File::from_raw_fd(descriptor).try_clone().unwrap();
+        (own(outside), own(inside))
     };
     let start = |arguments: &[&str]| {
         let mut command = into(&server, arguments);
         // SAFETY: the call is safe between a fork and an exec. It leaves the test's own terminal.
         unsafe { command.pre_exec(|| Ok(_ = libc::setsid())) };
         let [stdin, stdout] = [(); 2].map(|()| inside.try_clone().unwrap());
-        command.stdin(stdin).stdout(stdout).spawn().unwrap()
+        command
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap()
     };
     let mut reader = outside.try_clone().unwrap();
     let mut read_until = |text: &str| {
@@ -163,25 +170,38 @@ fn on_a_narrow_terminal_top_fits_sorts_by_key_and_leaves_the_terminal_as_it_was(
     outside.write_all(b"q").unwrap();
     read_until("\u{1b}[?1049l");
     assert!(top.wait().unwrap().success());
+
+    let mut top = start(&["top"]);
+    read_until("TIME▾");
+    drop((outside, reader));
+    wait_until("top has noticed that its terminal is gone", || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", top.id()));
+        status.unwrap().contains("(zombie)")
+    });
+    top.wait().unwrap();
     server.finish();
 }
 
 #[test]
 fn a_capture_of_the_past_has_requests_that_are_over_in_flight_or_unsampled() {
-    let mut server = Server::start(obedient());
+    let mut server = Server::start(obedient().env("TENZR_GPU_THRESHOLD_US", "1000000"));
     let folder = tempfile::tempdir().unwrap();
     let mut unsampled = server.call("POST /", 1, false);
     server.tell("run 4 hidden");
     unsampled.answer(OK);
     let mut open = server.call("POST /", 2, true);
-    server.tell("run 6 matmul");
+    // Soon these share timestamps, and their repeats are sent as one.
+    (0..6).for_each(|_| server.tell("run 100 matmul"));
     top_with(&server, "matmul");
     for name in ["t.json.gz", "t.html"] {
         let mut command = into(&server, &["capture", "--last", "10m", "-o", name]);
         printed(command.current_dir(&folder).output().unwrap());
     }
     let report = report(&folder.path().join("t.json.gz"));
-    assert_eq!(kernel_counts(&report), [("(unsampled)", 1), ("matmul", 6)]);
+    assert_eq!(
+        kernel_counts(&report),
+        [("(unsampled)", 1), ("matmul", 600)]
+    );
     let requests = report["requests"].as_array().unwrap();
     assert_eq!(requests.len(), 2);
     assert!(
@@ -190,6 +210,10 @@ fn a_capture_of_the_past_has_requests_that_are_over_in_flight_or_unsampled() {
             .all(|it| it["device_us"].as_f64() > Some(0.0)),
         "{requests:?}"
     );
+    assert!(
+        !report["advice"].to_string().contains("On the host"),
+        "{report}"
+    );
     let page = std::fs::read_to_string(folder.path().join("t.html")).unwrap();
     assert!(page.contains("<script") && page.contains("matmul"));
     server.tell("run 1 matmul");
@@ -197,7 +221,7 @@ fn a_capture_of_the_past_has_requests_that_are_over_in_flight_or_unsampled() {
     let outcome = server.finish();
     assert_eq!(
         (outcome.summaries.len(), outcome.summed("gpu.kernel_count")),
-        (1, 7)
+        (1, 601)
     );
 }
 
@@ -250,7 +274,7 @@ fn the_detail_ends_with_the_capture_even_if_that_is_killed() {
         .output()
         .unwrap();
     assert_eq!(empty.status.code(), Some(2));
-    assert!(String::from_utf8_lossy(&empty.stderr).contains("had no GPU work"));
+    assert!(String::from_utf8_lossy(&empty.stderr).contains("finished no GPU work"));
     assert_eq!(std::fs::read_to_string(file).unwrap(), "earlier");
     assert!(!is_capturing(&server));
     server.finish();

@@ -7,7 +7,7 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use crate::harness::{tenzr_run, wait_until};
-use crate::server::{OK, STREAM_HEAD, Server, obedient};
+use crate::server::{Call, OK, STREAM_HEAD, Server, obedient};
 use crate::support::Val;
 
 const GET: &str = "GET /a HTTP/1.1\r\nHost: h\r\n\r\n";
@@ -94,6 +94,29 @@ fn a_large_body_passes_whole_in_both_directions_at_once() {
         client.read_exact(&mut echoed).unwrap();
     });
     assert!(echoed == body);
+    server.finish();
+}
+
+#[test]
+fn an_answer_that_comes_before_a_large_upload_has_ended_reaches_the_client() {
+    const REFUSAL: &str =
+        "HTTP/1.1 413 Too Large\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+    let server = Server::start(obedient());
+    let body = vec![b'x'; 20 << 20];
+    for _ in 0..10 {
+        let head = format!("POST / HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len());
+        let Call {
+            mut client,
+            mut program,
+        } = server.open(&head);
+        std::thread::scope(|scope| {
+            scope.spawn(|| client.0.write_all(&body).unwrap());
+            program.expect("x");
+            program.send(REFUSAL);
+            drop(program);
+        });
+        assert_eq!(client.rest(), REFUSAL);
+    }
     server.finish();
 }
 
@@ -226,6 +249,8 @@ fn an_answer_that_is_under_way_when_the_program_ends_is_finished() {
     let mut server = Server::start(obedient());
     let (mut idle, mut unused) = (server.open(GET), server.connect());
     idle.answer(OK);
+    let mut half_a_head = server.connect();
+    half_a_head.send("GET /a HTT");
     let mut call = server.open(GET);
     call.first_byte();
     server.end_program();

@@ -9,7 +9,7 @@ use super::rank_table::Rank;
 use super::requests::Request;
 use super::units::{counted, duration, percent, quoted, short, size, sum};
 use super::{Bottleneck, DeviceSummary, KernelSummary, ProfileSummary, WorkKind};
-use crate::record::keys::gpu::OTHER_KERNELS;
+use crate::record::keys::gpu::{OTHER_KERNELS, UNSAMPLED_KERNELS};
 
 /// A cause beside the primary one gets advice if it takes this much of the run.
 const NOTABLE_PCT: f64 = 10.0;
@@ -115,7 +115,21 @@ impl ProfileSummary {
     }
 
     fn compute_advice(&self, share: &str, device: &DeviceSummary) -> Option<Advice> {
-        let top = heaviest(device, &[WorkKind::Kernel, WorkKind::Memset])?;
+        let top = heaviest(device, &[WorkKind::Kernel, WorkKind::Memset]);
+        let unsampled = device
+            .work
+            .iter()
+            .find(|work| work.name == UNSAMPLED_KERNELS);
+        if let Some(unsampled) =
+            unsampled.filter(|it| top.is_none_or(|top| top.total_us < it.total_us))
+        {
+            return Some(plain(format!(
+                "Compute takes {share}. {} of it is in no sampled trace, so its kernels are not known: \
+                 `tenzr capture --next` times them all.",
+                duration(unsampled.total_us)
+            )));
+        }
+        let top = top?;
         let remedy = if self.overruns.contains(&top.name) {
             "its end may be false, so profile again before you act on this"
         } else if matches!(

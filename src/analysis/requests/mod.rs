@@ -15,7 +15,7 @@ pub(super) use self::parts::Split;
 use self::parts::{Parts, Summed};
 use super::lineage::Lineage;
 use super::units::us;
-use crate::format::Kind;
+use crate::format::{Kind, classify};
 
 /// The slowest that are listed.
 const MAX_REQUESTS: usize = 1000;
@@ -136,6 +136,7 @@ pub(super) fn requests(lineage: &Lineage) -> Vec<Request> {
     let is_request = |&index: &u32| {
         roots[index as usize] == index
             && trace_id(lineage, index).is_some()
+            && trace.category(lineage.event(index)) != classify::FRAME
             && batches.around(index).next().is_none()
     };
     let is_batched = |root: u32| !batches.shares_of(root).is_empty();

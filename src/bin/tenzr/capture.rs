@@ -21,7 +21,7 @@ pub struct Args {
     /// The time up to now, such as 5s or 2m, in the detail in which it was timed
     #[arg(long, value_name = "TIME", group = "time", value_parser = parse_length)]
     last: Option<Duration>,
-    /// The time from now on, with each kernel timed apart
+    /// The time from now on, in the detail of a trace file
     #[arg(long, value_name = "TIME", group = "time", value_parser = parse_length)]
     next: Option<Duration>,
     /// The trace file to write, gzipped if it ends in .gz, or a page if it ends in .html
@@ -64,7 +64,8 @@ impl Args {
         let summary = trace.summary();
         let program = &run.program;
         if summary.total_events == 0 {
-            let nothing = format!("{program} had no GPU work and no request in those {covered}");
+            let nothing =
+                format!("{program} finished no GPU work and had no request in those {covered}");
             return Err(format!("{nothing}, so {name} was not written").into());
         }
         if is_standard(output) {

@@ -26,6 +26,7 @@ use std::time::Duration;
 
 use super::errors::{invalid, read_error};
 use super::json::{Halt, MAX_NS, Stream};
+use super::window::Window;
 use super::{Trace, TraceBuilder};
 use crate::{Error, Result};
 
@@ -46,7 +47,7 @@ pub struct TraceReader {
     collectives: Vec<String>,
     step_name: Option<String>,
     steps: Option<RangeInclusive<u64>>,
-    window: Option<Range<Duration>>,
+    pub(crate) window: Option<Window>,
 }
 
 impl Default for TraceReader {
@@ -108,11 +109,14 @@ impl TraceReader {
         self
     }
 
-    /// Keeps only this part of the trace, counted from its first event. Device work is kept whole if it
-    /// begins there, and other spans are cut to it. Reading fails if nothing is left.
+    /// Keeps only this part of the trace, counted from its first event, or from that of a job's ranks. Spans
+    /// are cut to it, and a kernel that is cut has `(part)` after its name. Reading fails if nothing is left.
     #[must_use]
     pub fn window(mut self, since_start: Range<Duration>) -> Self {
-        self.window = Some(since_start);
+        self.window = Some(Window {
+            since_start,
+            start_ns: None,
+        });
         self
     }
 

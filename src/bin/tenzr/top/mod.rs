@@ -29,7 +29,7 @@ pub struct Args {
 impl Args {
     #[cfg(target_os = "linux")]
     pub fn run(&self) -> Result {
-        screen::show(&crate::runs::Run::find(self.pid)?, self.once)
+        screen::show(crate::runs::Run::find(self.pid)?, self.once)
     }
 
     #[cfg(not(target_os = "linux"))]

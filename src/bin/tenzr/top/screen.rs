@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use ratatui::DefaultTerminal;
 use ratatui::buffer::Buffer;
@@ -25,27 +26,27 @@ const REFRESH: Duration = Duration::from_secs(1);
 /// Rates, such as a device's load, need two readings.
 const FIRST_READINGS_APART: Duration = Duration::from_millis(200);
 /// How soon a signal is noticed.
-const KEY_WAIT: Duration = Duration::from_millis(100);
+const SIGNAL_WAIT: Duration = Duration::from_millis(100);
 /// With no terminal, the longest name fits.
 const PRINTED_WIDTH: u16 = 200;
 const PRINTED_HEIGHT: u16 = 48;
 
-pub fn show(run: &Run, once: bool) -> Result {
+pub fn show(run: Run, once: bool) -> Result {
     // The readings are taken here, so they cost the run nothing.
     let sampler = Sampler::system(&SamplerConfig::default().history(1))?;
     sampler.sample_now()?;
     std::thread::sleep(FIRST_READINGS_APART);
-    let look = |order| -> Result<View> {
+    let look = move || -> Result<View> {
         sampler.sample_now()?;
         Ok(View {
             title: format!("{}, under tenzr run {}", run.program, run.id),
             snapshot: run.ask(|connection| connection.snapshot())?,
             hardware: sampler.devices(),
-            order,
+            order: Order::Time,
             is_live: true,
         })
     };
-    let mut view = look(Order::Time)?;
+    let mut view = look()?;
     let has_terminal = io::stdout().is_terminal();
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     if once || !has_terminal || is_dumb {
@@ -61,34 +62,62 @@ pub fn show(run: &Run, once: bool) -> Result {
         signal_hook::flag::register(signal, Arc::clone(&is_signalled))?;
     }
     let mut terminal = ratatui::try_init()?;
-    let outcome = watch(&mut terminal, view, look, &is_signalled);
-    drop(terminal);
+    let outcome = watch(&mut terminal, view, &listen(look), &is_signalled);
+    let _ = terminal.show_cursor();
     let _ = ratatui::try_restore();
+    // Its drop would panic if the terminal has gone.
+    std::mem::forget(terminal);
     outcome.map(|()| ExitCode::SUCCESS)
+}
+
+enum News {
+    View(View),
+    Input(Event),
+    Failure(String),
+}
+
+/// Both sources have a thread, since either can hang: a run that is stopped, or a terminal that has gone.
+fn listen(look: impl Fn() -> Result<View> + Send + 'static) -> Receiver<News> {
+    let (views, news) = mpsc::channel();
+    let inputs = views.clone();
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(REFRESH);
+            let _ = views
+                .send(look().map_or_else(|error| News::Failure(error.to_string()), News::View));
+        }
+    });
+    std::thread::spawn(move || {
+        while let Ok(input) = event::read() {
+            let _ = inputs.send(News::Input(input));
+        }
+    });
+    news
 }
 
 fn watch(
     terminal: &mut DefaultTerminal,
     mut view: View,
-    look: impl Fn(Order) -> Result<View>,
+    news: &Receiver<News>,
     is_signalled: &AtomicBool,
 ) -> Result<()> {
-    let mut looked_at = Instant::now();
     while !is_signalled.load(Relaxed) {
-        if looked_at.elapsed() >= REFRESH {
-            view = look(view.order)?;
-            looked_at = Instant::now();
-        }
         terminal.draw(|frame| frame.render_widget(&view, frame.area()))?;
-        if event::poll(KEY_WAIT)?
-            && let Event::Key(key) = event::read()?
-        {
-            match key.code {
+        match news.recv_timeout(SIGNAL_WAIT) {
+            Ok(News::View(new)) => {
+                view = View {
+                    order: view.order,
+                    ..new
+                }
+            }
+            Ok(News::Failure(message)) => return Err(message.into()),
+            Ok(News::Input(Event::Key(key))) => match key.code {
                 KeyCode::Char('q') | KeyCode::Esc => break,
                 KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => break,
                 KeyCode::Char(letter) => view.order = Order::of_key(letter).unwrap_or(view.order),
                 _ => {}
-            }
+            },
+            _ => {}
         }
     }
     Ok(())

@@ -172,15 +172,15 @@ impl Widget for &View {
             self.kernels(),
             self.requests(),
         ];
-        // Each table has a blank line and a heading, and then they take rows in turn.
-        let fixed_lines = 1 + 2 * tables.len() + usize::from(self.is_live);
-        let mut room = usize::from(area.height).saturating_sub(fixed_lines);
+        // The tables take rows in turn, the kernels first. A first row also takes a blank line and a heading.
+        let mut room = usize::from(area.height).saturating_sub(1 + usize::from(self.is_live));
         let mut rows = [0; 4];
         for turn in 0..usize::from(area.height) {
-            for (index, table) in tables.iter().enumerate() {
-                if turn < table.height() && room != 0 {
+            for index in [2, 3, 0, 1] {
+                let needed = if rows[index] == 0 { 3 } else { 1 };
+                if turn < tables[index].height() && room >= needed {
                     rows[index] += 1;
-                    room -= 1;
+                    room -= needed;
                 }
             }
         }

@@ -33,6 +33,10 @@ impl Offset {
         Self((0..16).map(reading).min().map_or(0, |(_, offset)| offset))
     }
 
+    pub fn undo(self, time_ns: u64) -> u64 {
+        time_ns.wrapping_sub(self.0)
+    }
+
     pub fn apply(self, monotonic_ns: u64) -> u64 {
         monotonic_ns.wrapping_add(self.0)
     }

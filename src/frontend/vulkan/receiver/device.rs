@@ -239,6 +239,12 @@ impl<'a> Device<'a> {
         }
     }
 
+    /// When the oldest work that is still on the device was submitted, on the layer's clock.
+    pub fn unfinished_since_ns(&self) -> Option<u64> {
+        let oldest_ns = self.pending.values().map(|it| it.submitted_ns).min()?;
+        Some(self.shared.offset.undo(oldest_ns))
+    }
+
     /// Whether [`idle`](Self::idle) may yet have something to do, even if nothing more arrives.
     pub fn awaits_time(&self) -> bool {
         self.parents.awaits_time() || !self.untimed.is_empty()

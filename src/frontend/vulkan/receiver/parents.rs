@@ -11,7 +11,7 @@ use super::shared::{Parentless, Shared};
 use crate::frontend::naming::{Name, Origin};
 use crate::gpu::Engine;
 use crate::record::keys::gpu::UNSAMPLED_KERNELS;
-use crate::record::{Class, Request, SpanContext, SpanId, SpanRecord, TraceId, Track};
+use crate::record::{Class, Request, SpanContext, SpanHead, SpanId, SpanRecord, TraceId, Track};
 use crate::sys::sync::lock;
 
 /// Its times are tenzr's.
@@ -137,6 +137,7 @@ impl<'a> Parents<'a> {
             frame.head.end_ns = time_ns;
             frame.head.is_async = true;
             frame.head.export = false;
+            frame.head.marks = SpanHead::FRAME;
             handle.emit(&frame);
         }
     }

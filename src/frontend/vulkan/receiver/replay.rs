@@ -9,7 +9,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::super::wire::{Granularity, Message, Wire};
+use super::super::wire::{Event, Granularity, Kind, Message, Wire};
 use super::device::Device;
 use super::history::Entry;
 use super::live::Live;
@@ -150,6 +150,20 @@ pub(super) fn damaged() -> Error {
     )
 }
 
+/// The layer sends the runs of one kernel in a group as one piece. In a trace, that would be one long run.
+fn separate_runs(mut event: Event) -> impl Iterator<Item = Event> {
+    let mut runs = 1;
+    if let Event::Work { work } = &mut event
+        && let Kind::Dispatches { count, workgroups } = &mut work.kind
+    {
+        runs = std::mem::take(&mut work.repeats).saturating_add(1);
+        *count /= runs;
+        *workgroups = workgroups.map(|all| all / u64::from(runs));
+        work.expected_ns /= runs;
+    }
+    std::iter::repeat_n(event, runs as usize)
+}
+
 /// Returns how much work is missing, by cause.
 fn play(shared: &Shared, entries: Vec<Entry>, end_ns: u64) -> Result<Vec<(String, u64)>> {
     let mut requests = Vec::from_iter(entries.iter().filter_map(|entry| match entry {
@@ -185,9 +199,10 @@ fn play(shared: &Shared, entries: Vec<Entry>, end_ns: u64) -> Result<Vec<(String
                 new.insert(device.ok_or_else(damaged)?)
             }
         };
-        let played = whole_messages(&bytes, |message| {
-            if let Message::Submitted { batch } = &message {
+        let played = whole_messages(&bytes, |mut message| {
+            if let Message::Submitted { batch } = &mut message {
                 begin_requests(batch.submitted_ns);
+                batch.events = batch.events.drain(..).flat_map(separate_runs).collect();
             }
             device.receive(message);
         });

@@ -10,6 +10,7 @@ use super::super::wire::{MAX_BACKLOG_BYTES, Message, OVERFLOW_HEADER_BYTES, Wire
 use super::device::{Device, Ending};
 use super::history::{Entry, Source};
 use super::live::Live;
+use crate::sys::sync::lock;
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// How often a device that sends nothing is checked, while it has a trace to end.
@@ -42,6 +43,7 @@ pub(super) fn serve(socket: &UnixStream, live: &Live) {
         live.shared.handle.say(message.into());
     }
     if let Some(device) = stream.device {
+        lock(&live.history).note_unfinished(device.link_id, None);
         device.close(outcome.unwrap_or(Ending::Unknown));
     }
 }
@@ -80,6 +82,8 @@ impl Stream<'_> {
             self.source = id.map(|id| Arc::new(Source { id, introduction }));
         })?;
         if let Some(source) = self.source.clone().filter(|_| taken != 0) {
+            let since_ns = self.device.as_ref().and_then(Device::unfinished_since_ns);
+            lock(&self.live.history).note_unfinished(source.id, since_ns);
             let messages = self.unread[..taken].into();
             self.live.remember(Entry::Messages(source, messages));
         }

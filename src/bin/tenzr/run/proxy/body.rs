@@ -49,15 +49,17 @@ pub struct InFlight {
     /// The task that passes the client's hang-up on.
     pub watcher: Option<AbortHandle>,
     is_settled: bool,
+    _counted: Arc<()>,
 }
 
 impl InFlight {
-    pub fn new(exchange: Exchange) -> Self {
+    pub fn new(exchange: Exchange, _counted: Arc<()>) -> Self {
         Self {
             exchange,
             client_left: Arc::default(),
             watcher: None,
             is_settled: false,
+            _counted,
         }
     }
 

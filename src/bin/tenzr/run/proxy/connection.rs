@@ -4,7 +4,7 @@ use std::net::{IpAddr, Shutdown};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::{Either, Full};
@@ -26,6 +26,8 @@ use super::upstream::{MAX_BUFFER_BYTES, MAX_HEADERS, Upstream};
 
 /// The program's own timeouts begin only with the first request, which connects to it.
 const FIRST_REQUEST_TIME: Duration = Duration::from_secs(60);
+/// A connection that is closing is dropped once it has had no answer to send for this long.
+const QUIET_TIME: Duration = Duration::from_secs(1);
 
 type Answer = Response<Either<Download, Full<Bytes>>>;
 
@@ -42,6 +44,8 @@ struct Connection {
     upstream: Mutex<Option<Upstream>>,
     upstream_closed: Arc<Notify>,
     has_had_request: AtomicBool,
+    /// Each request in flight has a clone.
+    requests: Arc<()>,
     is_upgraded: AtomicBool,
     /// The proxy does not end while a clone of this exists.
     finishing: watch::Receiver<bool>,
@@ -55,11 +59,12 @@ pub async fn serve(
 ) {
     let connection = Arc::new(Connection {
         shared,
-        client: Socket::new(client),
+        client: Socket::to_client(client),
         client_ip,
         upstream: Mutex::default(),
         upstream_closed: Arc::default(),
         has_had_request: AtomicBool::new(false),
+        requests: Arc::default(),
         is_upgraded: AtomicBool::new(false),
         finishing,
     });
@@ -89,21 +94,26 @@ pub async fn serve(
         () = first_request => Ok(()),
         () = connection.should_close() => {
             serving.as_mut().graceful_shutdown();
-            serving.await
+            tokio::select! {
+                served = serving => served,
+                () = connection.has_nothing_under_way() => Ok(()),
+            }
         }
     };
-    let error = served.err();
-    let is_not_http = |error: &hyper::Error| error.is_parse();
-    if error.is_some_and(|error| error.downcast_ref().is_some_and(is_not_http)) {
-        connection.shared.requests.warn("proxy parse", || {
-            "the proxy has refused a request that it cannot read; it speaks HTTP without TLS".into()
-        });
+    let error = served
+        .err()
+        .and_then(|error| error.downcast::<hyper::Error>().ok());
+    if let Some(error) = error.filter(|error| error.is_parse()) {
+        let message =
+            || format!("the proxy has refused a request that is not valid, plain HTTP: {error}");
+        connection.shared.requests.warn("proxy parse", message);
     }
     if !connection.is_upgraded.load(Relaxed) {
         connection.client.close(Shutdown::Write);
         if let Some(upstream) = connection.upstream.lock().await.take() {
             upstream.socket.close(Shutdown::Both);
         }
+        tokio::spawn(connection.client.clone().linger());
     }
 }
 
@@ -131,12 +141,24 @@ impl Connection {
         }
     }
 
+    /// hyper would wait without end for the rest of a head, or for an idle client of HTTP/2 to take its leave.
+    async fn has_nothing_under_way(&self) {
+        let mut quiet_since = Instant::now();
+        while quiet_since.elapsed() < QUIET_TIME {
+            tokio::time::sleep(QUIET_TIME / 10).await;
+            if Arc::strong_count(&self.requests) > 1 || self.client.has_unwritten() {
+                quiet_since = Instant::now();
+            }
+        }
+    }
+
     /// An error closes the client's connection with no answer.
     async fn forward(self: Arc<Self>, mut request: Request<Incoming>) -> hyper::Result<Answer> {
         self.has_had_request.store(true, Relaxed);
         let client_upgrade = hyper::upgrade::on(&mut request);
         let (head, body) = request.into_parts();
-        let mut in_flight = InFlight::new(self.shared.requests.begin(&head, self.client_ip));
+        let exchange = self.shared.requests.begin(&head, self.client_ip);
+        let mut in_flight = InFlight::new(exchange, Arc::clone(&self.requests));
         let (version, is_connect) = (head.version, head.method == Method::CONNECT);
 
         let mut slot = self.upstream.lock().await;

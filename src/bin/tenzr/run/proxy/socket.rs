@@ -8,8 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+/// How long the rest of a request is read after its answer: between two pieces, and in all.
+const LINGER_SILENCE: Duration = Duration::from_secs(5);
+const LINGER_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Socket(Arc<Inner>);
@@ -18,15 +23,27 @@ struct Inner {
     stream: TcpStream,
     /// hyper has bytes that the socket has not taken yet.
     has_unwritten: AtomicBool,
+    ignores_write_errors: bool,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
+    pub fn to_client(stream: TcpStream) -> Self {
+        Self::new(stream, false)
+    }
+
+    /// A server may answer and close before it has read the whole request. hyper would give up at the
+    /// failed write, so here only a read tells that the connection has ended.
+    pub fn to_program(stream: TcpStream) -> Self {
+        Self::new(stream, true)
+    }
+
+    fn new(stream: TcpStream, ignores_write_errors: bool) -> Self {
         // A token of a streamed answer must not wait for the next one.
         let _ = stream.set_nodelay(true);
         Self(Arc::new(Inner {
             stream,
             has_unwritten: AtomicBool::new(false),
+            ignores_write_errors,
         }))
     }
 
@@ -41,10 +58,24 @@ impl Socket {
 
     /// Closes the sending side, after all that hyper has been given.
     pub async fn close_after_writing(&self) {
-        while self.0.has_unwritten.load(Relaxed) {
+        while self.has_unwritten() {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         self.close(Shutdown::Write);
+    }
+
+    pub fn has_unwritten(&self) -> bool {
+        self.0.has_unwritten.load(Relaxed)
+    }
+
+    /// Discards what the other end still sends. To close with that unread would reset the connection,
+    /// and the other end might never read its answer.
+    pub async fn linger(mut self) {
+        let discard = async {
+            let mut bytes = vec![0; 16 << 10];
+            while let Ok(Ok(1..)) = timeout(LINGER_SILENCE, self.read(&mut bytes)).await {}
+        };
+        let _ = timeout(LINGER_TIME, discard).await;
     }
 
     pub fn close(&self, sides: Shutdown) {
@@ -87,6 +118,9 @@ impl AsyncWrite for Socket {
             ready!(self.0.stream.poll_write_ready(cx))?;
             match self.0.stream.try_write_vectored(pieces) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(_) if self.0.ignores_write_errors => {
+                    return Poll::Ready(Ok(pieces.iter().map(|piece| piece.len()).sum()));
+                }
                 written => return Poll::Ready(written),
             }
         }

@@ -33,7 +33,7 @@ pub struct Upstream {
 impl Upstream {
     /// `closed` is notified when the connection has ended, or has been upgraded.
     pub async fn connect(address: &str, version: Version, closed: Arc<Notify>) -> io::Result<Self> {
-        let socket = Socket::new(TcpStream::connect(address).await?);
+        let socket = Socket::to_program(TcpStream::connect(address).await?);
         let io = TokioIo::new(socket.clone());
         let sender = if version == Version::HTTP_2 {
             let handshake = http2::Builder::new(TokioExecutor::new())

@@ -15,9 +15,7 @@ use super::super::replay::Facts;
 use super::frame::{Frame, VERSION, admit};
 use crate::sys::sync::lock;
 
-/// A capture starts to read this long before its window, for work that was submitted then and ran in it.
-const LEAD_NS: u64 = SECOND_NS;
-/// It reads on for this long after its window, for the times of the last work.
+/// A capture reads on for this long after its window, for the times of the last work.
 const TAIL_NS: u64 = SECOND_NS / 4;
 const SEND_PERIOD: Duration = Duration::from_millis(50);
 
@@ -46,7 +44,7 @@ pub fn serve(socket: &UnixStream, live: &Live) -> io::Result<()> {
 
 fn capture(live: &Live, mut facts: Facts, out: &mut impl Write) -> io::Result<()> {
     let mut detail = (facts.to_ns > monotonic_ns()).then(|| live.demand.want(CAPTURING));
-    let mut next = lock(&live.history).number_at(facts.from_ns.saturating_sub(LEAD_NS));
+    let mut next = lock(&live.history).first_needed_for(facts.from_ns);
     let mut sources = HashSet::default();
     loop {
         let (is_run_over, now_ns) = (live.is_over.load(Acquire), monotonic_ns());

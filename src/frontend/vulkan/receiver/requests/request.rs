@@ -11,7 +11,7 @@ use super::super::clock::Offset;
 use crate::pipeline::Handle;
 use crate::record::keys::{self, http as http_keys};
 use crate::record::{
-    Carried, Class, SpanContext, SpanId, SpanKind, SpanRecord, StatusCode, TraceId, w3c,
+    Carried, Class, SpanContext, SpanHead, SpanId, SpanKind, SpanRecord, StatusCode, TraceId, w3c,
 };
 use crate::sys::text::truncated;
 
@@ -174,6 +174,7 @@ impl Request {
             span.head.start_ns = offset.apply(start_ns);
             span.head.end_ns = offset.apply(end_ns.max(start_ns));
             span.head.is_async = true;
+            span.head.marks = SpanHead::PROXIED;
             span
         };
         let mut server_id = self.first_id;

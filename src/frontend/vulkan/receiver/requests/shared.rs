@@ -3,7 +3,7 @@
 //! It is a [batch](crate::record::RequestBatch), which lasts for as long as they stay the same.
 
 use crate::pipeline::Handle;
-use crate::record::{Attributes, Class, Request, SpanContext, SpanId, keys};
+use crate::record::{Attributes, Class, Request, SpanContext, SpanHead, SpanId, keys};
 use crate::spans::SpanKey;
 
 /// Requests get their shares when a batch ends, so none lasts for longer than this.
@@ -95,6 +95,7 @@ impl SharedWork {
             head.start_ns = batch.start_ns;
             head.end_ns = batch.end_ns;
             head.is_async = true;
+            head.marks |= SpanHead::PROXIED;
         });
         handle.spans().end(batch.key);
     }
