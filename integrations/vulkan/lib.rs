@@ -5,7 +5,8 @@
 //!    A timestamp goes between two pieces where the program's `barriers` make it true, unless `sharing`
 //!    knows that both are short. The result is a `recording`.
 //! 2. At a submit, `listing` puts the recordings of a batch in order. The `queue` adds command buffers
-//!    of the layer's own: a timestamp first, and last the copy of all ticks to mapped memory.
+//!    of the layer's own: a timestamp first, and last the copy of all ticks to mapped memory
+//!    (`results`). A command buffer that is alone in its batch usually has both in itself.
 //! 3. The program's next wait, or else the device's thread, finds the `readback` complete. The
 //!    `reporter` sends the ticks, and `sharing` learns from them.
 //!

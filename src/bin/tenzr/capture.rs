@@ -1,7 +1,6 @@
 //! `tenzr capture`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::Result;
@@ -41,6 +40,8 @@ fn parse_length(text: &str) -> std::result::Result<Duration, String> {
 impl Args {
     #[cfg(target_os = "linux")]
     pub fn run(&self) -> Result {
+        use std::process::ExitCode;
+
         use crate::input::{Stdout, is_page, is_standard, say};
 
         let run = crate::runs::Run::find(self.pid)?;
