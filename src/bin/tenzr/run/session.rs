@@ -120,7 +120,9 @@ pub fn run(args: &Args) -> Result {
         }
     } else if has_report {
         ending::print_report(outcome.recording).unwrap_or_else(|error| say(&error.to_string()));
-    } else if delivered.is_ok() && (has_kernels || outcome.requests != 0) {
+    } else if delivered.is_ok()
+        && (has_kernels || outcome.requests != 0 || handle.stats().made() != 0)
+    {
         ending::say_result(&outcome, args.proxy.is_some(), &handle, written.as_deref());
     }
     drop((folder, page_folder));

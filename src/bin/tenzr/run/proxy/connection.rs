@@ -1,5 +1,6 @@
 //! One client's connection, and the way of each of its requests.
 
+use std::error::Error;
 use std::net::{IpAddr, Shutdown};
 use std::pin::pin;
 use std::sync::Arc;
@@ -68,38 +69,7 @@ pub async fn serve(
         is_upgraded: AtomicBool::new(false),
         finishing,
     });
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    (builder.http1())
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        .auto_date_header(false)
-        .max_headers(MAX_HEADERS)
-        .max_buf_size(MAX_BUFFER_BYTES)
-        .half_close(true);
-    builder
-        .http2()
-        .auto_date_header(false)
-        .max_concurrent_streams(None);
-    let service = service_fn(|request| Arc::clone(&connection).forward(request));
-    let io = TokioIo::new(connection.client.clone());
-    let mut serving = pin!(builder.serve_connection_with_upgrades(io, service));
-    let first_request = async {
-        tokio::time::sleep(FIRST_REQUEST_TIME).await;
-        if connection.has_had_request.load(Relaxed) {
-            std::future::pending::<()>().await;
-        }
-    };
-    let served = tokio::select! {
-        served = serving.as_mut() => served,
-        () = first_request => Ok(()),
-        () = connection.should_close() => {
-            serving.as_mut().graceful_shutdown();
-            tokio::select! {
-                served = serving => served,
-                () = connection.has_nothing_under_way() => Ok(()),
-            }
-        }
-    };
+    let served = connection.serve_requests().await;
     let error = served
         .err()
         .and_then(|error| error.downcast::<hyper::Error>().ok());
@@ -118,6 +88,42 @@ pub async fn serve(
 }
 
 impl Connection {
+    /// Any request that is still in flight has been dropped when this returns.
+    async fn serve_requests(self: &Arc<Self>) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        (builder.http1())
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .auto_date_header(false)
+            .max_headers(MAX_HEADERS)
+            .max_buf_size(MAX_BUFFER_BYTES)
+            .half_close(true);
+        builder
+            .http2()
+            .auto_date_header(false)
+            .max_concurrent_streams(None);
+        let service = service_fn(|request| Arc::clone(self).forward(request));
+        let io = TokioIo::new(self.client.clone());
+        let mut serving = pin!(builder.serve_connection_with_upgrades(io, service));
+        let first_request = async {
+            tokio::time::sleep(FIRST_REQUEST_TIME).await;
+            if self.has_had_request.load(Relaxed) {
+                std::future::pending::<()>().await;
+            }
+        };
+        tokio::select! {
+            served = serving.as_mut() => served,
+            () = first_request => Ok(()),
+            () = self.should_close() => {
+                serving.as_mut().graceful_shutdown();
+                tokio::select! {
+                    served = serving => served,
+                    () = self.has_nothing_under_way() => Ok(()),
+                }
+            }
+        }
+    }
+
     /// Completes once the client's connection is to take no further request.
     async fn should_close(&self) {
         let mut finishing = self.finishing.clone();
