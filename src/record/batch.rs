@@ -93,26 +93,41 @@ impl Batch {
     }
 
     pub fn spans(&self) -> impl Iterator<Item = SpanView<'_>> {
-        let mut rest = self.bytes.as_slice();
-        self.entries.iter().map(move |entry| {
-            let [attributes, thread_name, extras, name, status, tracestate] =
-                entry.lens.map(|len| {
+        self.spans_where(|_| true)
+    }
+
+    /// Quicker than a filter on [`spans`](Self::spans), which moves each view once more.
+    pub fn spans_where(
+        &self,
+        is_wanted: impl Fn(&SpanHead) -> bool,
+    ) -> impl Iterator<Item = SpanView<'_>> {
+        let (mut entries, mut rest) = (self.entries.iter(), self.bytes.as_slice());
+        std::iter::from_fn(
+            #[inline(always)]
+            move || loop {
+                let entry = entries.next()?;
+                let mut next = |index: usize| {
                     let run;
-                    (run, rest) = rest.split_at(len as usize);
+                    (run, rest) = rest.split_at(entry.lens[index] as usize);
                     run
-                });
-            SpanView {
-                head: &entry.head,
-                attributes: AttributesView {
-                    bytes: attributes,
-                    key_bits: entry.key_bits,
-                    count: entry.attribute_count,
-                    dropped: entry.dropped_attributes,
-                },
-                extras,
-                texts: [name, thread_name, status, tracestate],
-            }
-        })
+                };
+                let (attributes, thread_name, extras) = (next(0), next(1), next(2));
+                let (name, status, tracestate) = (next(3), next(4), next(5));
+                if is_wanted(&entry.head) {
+                    return Some(SpanView {
+                        head: &entry.head,
+                        attributes: AttributesView {
+                            bytes: attributes,
+                            key_bits: entry.key_bits,
+                            count: entry.attribute_count,
+                            dropped: entry.dropped_attributes,
+                        },
+                        extras,
+                        texts: [name, thread_name, status, tracestate],
+                    });
+                }
+            },
+        )
     }
 
     pub fn heads(&self) -> impl Iterator<Item = &SpanHead> {

@@ -102,7 +102,7 @@ impl Sink for Exporter {
     fn write(&mut self, batch: &Batch) {
         let mut outbox = lock(&self.sender.outbox);
         let dropped = outbox.add_all(
-            batch.spans().filter(|span| span.head.export),
+            batch.spans_where(|head| head.export),
             |span, out| self.encoder.encode(&span, out),
             now(),
         );
