@@ -19,7 +19,7 @@ const AFTER_HELP: &str = "It covers the last minute of a `tenzr run`. The keys t
     allow(dead_code, reason = "elsewhere the arguments are parsed and refused")
 )]
 pub struct Args {
-    /// Print once and exit, as it does when its output is no terminal
+    /// Print once and exit, as it does when it has no terminal
     #[arg(long)]
     once: bool,
     /// The process id of `tenzr run` or of its program, if there are several runs

@@ -1,17 +1,22 @@
 //! Puts the view on a terminal and keeps it fresh, or prints it once.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use ratatui::DefaultTerminal;
+use ratatui::Terminal;
+use ratatui::backend::TermionBackend;
 use ratatui::buffer::Buffer;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use ratatui::crossterm::terminal;
 use ratatui::layout::Rect;
+use ratatui::termion::event::Key;
+use ratatui::termion::input::TermRead;
+use ratatui::termion::raw::IntoRawMode;
+use ratatui::termion::screen::IntoAlternateScreen;
+use ratatui::termion::{self, cursor};
 use ratatui::text::Span;
 use ratatui::widgets::Widget;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -49,9 +54,9 @@ pub fn show(run: Run, once: bool) -> Result {
     let mut view = look()?;
     let has_terminal = io::stdout().is_terminal();
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
-    if once || !has_terminal || is_dumb {
+    if once || !has_terminal || !io::stdin().is_terminal() || is_dumb {
         view.is_live = false;
-        let size = terminal::size()
+        let size = termion::terminal_size()
             .ok()
             .filter(|size| has_terminal && size.0 != 0);
         Stdout::print(&as_text(&view, size.map_or(PRINTED_WIDTH, |size| size.0)))?;
@@ -61,22 +66,21 @@ pub fn show(run: Run, once: bool) -> Result {
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&is_signalled))?;
     }
-    let mut terminal = ratatui::try_init()?;
-    let outcome = watch(&mut terminal, view, &listen(look), &is_signalled);
-    let _ = terminal.show_cursor();
-    let _ = ratatui::try_restore();
-    // Its drop would panic if the terminal has gone.
-    std::mem::forget(terminal);
+    let mut screen = io::stdout().into_raw_mode()?.into_alternate_screen()?;
+    let outcome = watch(&mut screen, view, &listen(look), &is_signalled);
+    let _ = write!(screen, "{}", cursor::Show);
+    drop(screen);
+    let _ = io::stdout().flush();
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
 enum News {
     View(View),
-    Input(Event),
+    Key(Key),
     Failure(String),
 }
 
-/// Both sources have a thread, since either can hang: a run that is stopped, or a terminal that has gone.
+/// The run has a thread of its own, so that keys work even while it is stopped.
 fn listen(look: impl Fn() -> Result<View> + Send + 'static) -> Receiver<News> {
     let (views, news) = mpsc::channel();
     let inputs = views.clone();
@@ -88,19 +92,22 @@ fn listen(look: impl Fn() -> Result<View> + Send + 'static) -> Receiver<News> {
         }
     });
     std::thread::spawn(move || {
-        while let Ok(input) = event::read() {
-            let _ = inputs.send(News::Input(input));
+        for key in io::stdin().keys().map_while(io::Result::ok) {
+            let _ = inputs.send(News::Key(key));
         }
     });
     news
 }
 
 fn watch(
-    terminal: &mut DefaultTerminal,
+    screen: impl Write,
     mut view: View,
     news: &Receiver<News>,
     is_signalled: &AtomicBool,
 ) -> Result<()> {
+    let backend = TermionBackend::new(BufWriter::new(screen));
+    // Its drop would panic if the terminal has gone.
+    let mut terminal = ManuallyDrop::new(Terminal::new(backend)?);
     while !is_signalled.load(Relaxed) {
         terminal.draw(|frame| frame.render_widget(&view, frame.area()))?;
         match news.recv_timeout(SIGNAL_WAIT) {
@@ -111,12 +118,10 @@ fn watch(
                 }
             }
             Ok(News::Failure(message)) => return Err(message.into()),
-            Ok(News::Input(Event::Key(key))) => match key.code {
-                KeyCode::Char('q') | KeyCode::Esc => break,
-                KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => break,
-                KeyCode::Char(letter) => view.order = Order::of_key(letter).unwrap_or(view.order),
-                _ => {}
-            },
+            Ok(News::Key(Key::Char('q') | Key::Esc | Key::Ctrl('c'))) => break,
+            Ok(News::Key(Key::Char(letter))) => {
+                view.order = Order::of_key(letter).unwrap_or(view.order);
+            }
             _ => {}
         }
     }
