@@ -264,6 +264,28 @@ fn memory_is_flat_in_the_program_and_in_the_command() {
             }
             [std::process::id(), std::os::unix::process::parent_id()].map(resident_kb)
         };
+        // The command's history grows until it has 32 MiB, so long labels fill that first.
+        let label = std::ffi::CString::new("l".repeat(900)).unwrap();
+        for _ in 0..1_000 {
+            let commands = gpu.record(Usage::ONE_TIME_SUBMIT, |commands| {
+                for _ in 0..40 {
+                    gpu.begin_label(commands, &label);
+                    gpu.dispatch(commands, gpu.count, 0);
+                    gpu.end_label(commands);
+                }
+            });
+            gpu.submit(0, &[commands]);
+            gpu.wait().unwrap();
+            gpu.free(commands);
+        }
+        gpu.run_once(|commands| {
+            gpu.dispatch(commands, gpu.named(gpu.pipeline(c"count"), c"filled"), 1)
+        });
+        crate::harness::wait_until("the command has read all that", || {
+            let mut top = std::process::Command::new(env!("CARGO_BIN_EXE_tenzr"));
+            let printed = top.args(["top", &std::process::id().to_string()]).output();
+            String::from_utf8_lossy(&printed.unwrap().stdout).contains("filled")
+        });
         let (before, after) = (work(1_000), work(6_000));
         // The backlog of a command that lags can take about 2 MB of this.
         let growth = [after[0] - before[0], after[1] - before[1]];
