@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use crate::analysis::units::duration;
+pub use crate::analysis::units::{counted, duration};
 use crate::device::Began;
 pub use crate::frontend::vulkan;
 #[cfg(feature = "wgpu-30-auto")]

@@ -44,7 +44,7 @@ pub(super) fn size(bytes: u64) -> String {
 }
 
 /// A count with its noun, which takes an "s" in the plural.
-pub(super) fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

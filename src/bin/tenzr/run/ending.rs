@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use tenzr::__internal::vulkan::{Outcome, Recording};
-use tenzr::__internal::{duration, endpoint};
+use tenzr::__internal::{counted, duration, endpoint};
 use tenzr::Handle;
 use tenzr::format::TraceReader;
 
@@ -27,10 +27,6 @@ pub fn say_no_device(program: &str) {
          loader{because}; or it is a launcher whose program outlived the command, and must wait for \
          that; or it chose another API, and needs a setting such as WGPU_BACKEND=vulkan"
     ));
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// One line with the devices, the counts and where they went.
