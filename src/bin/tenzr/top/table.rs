@@ -108,13 +108,14 @@ impl Table {
         }));
         let all = || [&headings].into_iter().chain(rows);
         let widest = |index: usize| all().map(|row| width_of(&row[index])).max().unwrap_or(0);
+        let widths = Vec::from_iter((0..self.columns.len()).map(widest));
         let has_figures = |&index: &usize| {
             self.columns[index].rank == 0 || rows.iter().any(|row| row[index] != "-")
         };
         let mut shown = Vec::from_iter((1..self.columns.len()).filter(has_figures));
         let room =
-            |shown: &[usize]| width.saturating_sub(shown.iter().map(|&it| GAP + widest(it)).sum());
-        while room(&shown) < widest(0).min(LEAST_NAME_WIDTH)
+            |shown: &[usize]| width.saturating_sub(shown.iter().map(|&it| GAP + widths[it]).sum());
+        while room(&shown) < widths[0].min(LEAST_NAME_WIDTH)
             && let Some(least) = shown
                 .iter()
                 .map(|&it| self.columns[it].rank)
@@ -123,11 +124,11 @@ impl Table {
         {
             shown.retain(|&index| self.columns[index].rank != least);
         }
-        let name_width = widest(0).min(room(&shown));
+        let name_width = widths[0].min(room(&shown));
         let line = |row: &Vec<String>| {
             let mut text = fitted(&row[0], name_width);
             for &index in &shown {
-                text += &" ".repeat(GAP + widest(index) - width_of(&row[index]));
+                text += &" ".repeat(GAP + widths[index] - width_of(&row[index]));
                 text += &row[index];
             }
             Line::from(text)

@@ -143,7 +143,7 @@ impl Recording {
     }
 }
 
-pub(super) fn damaged() -> Error {
+fn damaged() -> Error {
     Error::new(
         ErrorKind::InvalidInput,
         "what the run has sent cannot be read",

@@ -187,13 +187,11 @@ impl Connection {
             _is_taken,
         };
         let answer = upstream.send(Request::from_parts(head, upload));
-        let _slot = if version == Version::HTTP_2 {
+        if version == Version::HTTP_2 {
             drop(slot);
-            None
         } else {
             self.pass_on_hang_up(&mut in_flight, taken, upstream.socket.clone());
-            Some(slot)
-        };
+        }
 
         let mut answer = match answer.await {
             Ok(answer) => answer,
