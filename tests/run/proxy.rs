@@ -1,7 +1,8 @@
 //! The proxy as a client and a server see it, byte for byte, and the spans of its requests.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener};
+use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -75,6 +76,86 @@ fn each_piece_of_both_bodies_passes_before_the_next_is_sent() {
     call.ask("0\r\n\r\n");
     call.answer("0\r\n\r\n");
     assert_eq!(server.finish().spans.tree(), "POST(prefill decode)");
+}
+
+#[test]
+fn interim_answers_trailers_and_heads_without_their_bodies_pass_unchanged() {
+    let server = Server::start(obedient());
+    let mut call = server.open(
+        "POST /a HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: gzip, Chunked\r\n\r\n",
+    );
+    call.answer("HTTP/1.1 100 Go On\r\n\r\n");
+    call.ask("A;name=value\r\n0123456789\r\n0\r\nUnannounced: 1\r\n\r\n");
+    call.answer("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n");
+    call.first_byte();
+    call.answer("1\r\nb\r\n0\r\nServer-Timing: gpu;dur=3\r\n\r\n");
+    call.ask(GET);
+    call.answer("HTTP/1.1 304 Not Modified\r\nContent-Length: 7\r\n\r\n");
+    call.ask("HEAD / HTTP/1.1\r\n\r\n");
+    call.answer(STREAM_HEAD);
+    call.ask("PUT / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n");
+    call.answer("HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n");
+    let spans = server.finish().spans;
+    for (method, status) in [("POST", 200), ("GET", 304), ("HEAD", 200), ("PUT", 401)] {
+        assert_eq!(spans.one(method).get("http.response.status_code"), status);
+        assert_eq!(spans.one(method).get("error.type"), Val::Absent);
+    }
+}
+
+#[test]
+fn a_head_that_only_a_lenient_server_takes_passes_and_has_its_span() {
+    let server = Server::start(obedient());
+    let long = "x".repeat(200_000);
+    let mut call = server.open(&format!(
+        "GET /<é>?q=\"a\"  HTTP/1.1\nFolded: a\n b\nLong: {long}\n\n"
+    ));
+    call.answer("HTTP/1.1  200\r\nFolded: a\r\n\tb\r\nContent-Length : 2\r\n\r\nok");
+    call.ask(&format!("PUT /{long} HTTP/1.1\r\n\r\n"));
+    call.answer(OK);
+    let spans = server.finish().spans;
+    assert_eq!(spans.one("GET").get("url.path"), "/%3C%C3%A9%3E");
+    assert_eq!(spans.one("PUT").get("http.response.status_code"), 200);
+}
+
+#[test]
+fn what_is_not_http_passes_unchanged_with_a_warning() {
+    let server = Server::start(obedient());
+    let mut call = server.open("\x16\x03 hello\r\n\r\n");
+    call.answer("hello yourself\r\n\r\n");
+    call.ask(GET);
+    call.answer(OK);
+    drop(call);
+    let outcome = server.finish();
+    assert!(outcome.spans.0.is_empty());
+    assert!(
+        outcome.stderr.contains("not plain HTTP: invalid token"),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn a_server_sees_a_silent_client_and_can_time_it_out() {
+    const TIMEOUT: &str = "HTTP/1.1 408 Request Timeout\r\n\r\n";
+    let server = Server::start(obedient());
+    let mut client = server.connect();
+    server.accept().send(TIMEOUT);
+    assert_eq!(client.rest(), TIMEOUT);
+    assert!(server.finish().spans.0.is_empty());
+}
+
+#[test]
+fn a_reset_in_an_answer_that_ends_by_closing_reaches_the_client_as_one() {
+    let server = Server::start(obedient());
+    let mut call = server.open(GET);
+    call.answer("HTTP/1.0 200 OK\r\n\r\npart");
+    let socket = socket2::SockRef::from(&call.program.0);
+    socket.set_linger(Some(Duration::ZERO)).unwrap();
+    drop(call.program);
+    let error = call.client.0.read(&mut [0]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    let spans = server.finish().spans;
+    assert_eq!(spans.one("GET").get("error.type"), "upstream_failed");
 }
 
 #[test]
@@ -229,15 +310,15 @@ fn an_upgraded_connection_carries_any_bytes_both_ways() {
 }
 
 #[test]
-fn a_server_that_is_absent_or_speaks_no_http_gives_502() {
+fn an_absent_server_gives_502_and_one_that_speaks_no_http_fails_its_span() {
     let server = Server::before_listening(obedient());
     let mut client = server.connect();
     client.send("POST / HTTP/1.1\r\nConnection: close\r\nContent-Length: 2\r\n\r\nab");
     assert!(client.rest().starts_with("HTTP/1.1 502 "));
     server.listen();
     let mut call = server.open("GET / HTTP/1.1\r\nConnection: close\r\n\r\n");
-    call.program.send("hello\r\n\r\n");
-    assert!(call.client.rest().starts_with("HTTP/1.1 502 "));
+    call.answer("hello\r\n\r\n");
+    drop(call);
     let spans = server.finish().spans;
     assert_eq!(spans.one("GET").get("error.type"), "upstream_failed");
     assert_eq!(spans.one("POST").get("error.type"), "upstream_unreachable");
@@ -249,8 +330,8 @@ fn an_answer_that_is_under_way_when_the_program_ends_is_finished() {
     let mut server = Server::start(obedient());
     let (mut idle, mut unused) = (server.open(GET), server.connect());
     idle.answer(OK);
-    let mut half_a_head = server.connect();
-    half_a_head.send("GET /a HTT");
+    let _unused_by_program = server.accept();
+    let _half_a_head = server.open("GET /a HTT");
     let mut call = server.open(GET);
     call.first_byte();
     server.end_program();
@@ -264,7 +345,8 @@ fn an_answer_that_is_under_way_when_the_program_ends_is_finished() {
 #[test]
 fn a_further_signal_ends_the_wait_for_answers_and_their_spans_still_arrive() {
     let mut server = Server::start(obedient());
-    let (mut idle, _call) = (server.connect(), server.open(GET));
+    let (_call, mut idle) = (server.open(GET), server.connect());
+    let _idle_for_program = server.accept();
     server.end_program();
     assert_eq!(idle.rest(), "");
     // SAFETY: the process is this test's child, and has not been waited for.

@@ -1,4 +1,4 @@
-//! Bodies on their way through. Nothing here looks at their bytes.
+//! Bodies of HTTP/2 on their way through. Nothing here looks at their bytes.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,8 +8,6 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tenzr::__internal::vulkan::{Exchange, Failure};
-use tokio::sync::oneshot;
-use tokio::task::AbortHandle;
 
 type Polled = Poll<Option<hyper::Result<Frame<Bytes>>>>;
 
@@ -17,8 +15,6 @@ type Polled = Poll<Option<hyper::Result<Frame<Bytes>>>>;
 pub struct Upload {
     pub body: Incoming,
     pub client_left: Arc<AtomicBool>,
-    /// hyper drops the body, and so this, once it has taken the whole request.
-    pub _is_taken: oneshot::Sender<()>,
 }
 
 impl Body for Upload {
@@ -46,8 +42,6 @@ impl Body for Upload {
 pub struct InFlight {
     pub exchange: Exchange,
     pub client_left: Arc<AtomicBool>,
-    /// The task that passes the client's hang-up on.
-    pub watcher: Option<AbortHandle>,
     is_settled: bool,
     _counted: Arc<()>,
 }
@@ -57,7 +51,6 @@ impl InFlight {
         Self {
             exchange,
             client_left: Arc::default(),
-            watcher: None,
             is_settled: false,
             _counted,
         }
@@ -74,17 +67,10 @@ impl InFlight {
             self.is_settled = true;
         }
     }
-
-    pub fn stop_watching(&mut self) {
-        if let Some(watcher) = self.watcher.take() {
-            watcher.abort();
-        }
-    }
 }
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        self.stop_watching();
         if !self.is_settled {
             self.exchange.fail(Failure::ClientLeft);
         }
@@ -95,19 +81,15 @@ impl Drop for InFlight {
 pub struct Download {
     body: Incoming,
     request: Option<InFlight>,
-    error: Option<hyper::Error>,
 }
 
 impl Download {
-    pub fn new(body: Incoming, mut request: Option<InFlight>) -> Self {
+    pub fn new(body: Incoming, request: InFlight) -> Self {
+        let mut request = Some(request);
         if let Some(request) = request.take_if(|_| body.is_end_stream()) {
             request.succeed();
         }
-        Self {
-            body,
-            request,
-            error: None,
-        }
+        Self { body, request }
     }
 }
 
@@ -116,19 +98,13 @@ impl Body for Download {
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        if let Some(error) = self.error.take() {
-            return Poll::Ready(Some(Err(error)));
-        }
         let frame = match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose() {
             Ok(frame) => frame,
             Err(error) => {
                 if let Some(request) = self.request.take() {
                     request.fail(Failure::UpstreamFailed);
                 }
-                // At an error hyper drops what it has not written, so it first gets a turn to write.
-                self.error = Some(error);
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
+                return Poll::Ready(Some(Err(error)));
             }
         };
         let data = frame.as_ref().and_then(Frame::data_ref);
@@ -145,7 +121,7 @@ impl Body for Download {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.error.is_none() && self.body.is_end_stream()
+        self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -1,26 +1,31 @@
 //! `--proxy`: forwards HTTP to the program, and tells the receiver of each request.
 //!
-//! Each client's `connection` has an `upstream` one of its own to the program, so either end sees the other open, keep
-//! and close it as it would without the proxy. Heads pass unchanged, and each piece of a `body` is passed on
-//! as it comes. All of it runs on one thread.
+//! Each client's `connection` has one of its own to the program, so either end sees the other open, keep and close
+//! it as it would without the proxy. For HTTP/1, a `relay` passes the bytes on unchanged, while a `conversation`
+//! reads them with `framing` and `heads`. hyper forwards `http2`, with each piece of a `body` as it comes. All of it
+//! runs on one thread.
 
 mod address;
 mod body;
 mod connection;
-mod socket;
-mod upstream;
+mod conversation;
+mod framing;
+mod heads;
+mod http2;
+mod relay;
 
 use std::io;
-use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub use address::{Listeners, Route};
-use connection::Shared;
+use connection::Context;
 use tenzr::__internal::vulkan::Requests;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+/// The body of a 502.
+const NOT_LISTENING: &str = "tenzr: the program is not listening\n";
 /// As when the command has run out of descriptors.
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 
@@ -45,16 +50,17 @@ impl Proxy {
         let (stage, mut stages) = watch::channel(Stage::Serving);
         // Each connection holds a receiver of this, and so does each listener.
         let (is_finishing, finishing) = watch::channel(false);
-        let shared = Arc::new(Shared {
+        let context = Context {
             upstream: listeners.upstream,
             requests,
-        });
+            finishing,
+        };
         for listener in listeners.sockets {
-            let _context = runtime.enter();
+            let _entered = runtime.enter();
             let listener = TcpListener::from_std(listener)?;
-            runtime.spawn(accept(listener, Arc::clone(&shared), finishing.clone()));
+            runtime.spawn(accept(listener, context.clone()));
         }
-        drop(finishing);
+        drop(context);
         let run = move || {
             runtime.block_on(async {
                 let _ = stages.wait_for(|&stage| stage >= Stage::Finishing).await;
@@ -85,21 +91,20 @@ impl Proxy {
     }
 }
 
-async fn accept(listener: TcpListener, shared: Arc<Shared>, mut finishing: watch::Receiver<bool>) {
+async fn accept(listener: TcpListener, context: Context) {
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
-            _ = finishing.changed() => return,
+            () = context.finishing() => return,
         };
         match accepted {
             Ok((client, address)) => {
-                let (shared, finishing) = (Arc::clone(&shared), finishing.clone());
-                tokio::spawn(connection::serve(client, address.ip(), shared, finishing));
+                tokio::spawn(connection::serve(client, address.ip(), context.clone()));
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 let message = || format!("the proxy cannot take a connection: {error}");
-                shared.requests.warn("proxy accept", message);
+                context.requests.warn("proxy accept", message);
                 tokio::time::sleep(RETRY_AFTER).await;
             }
         }
