@@ -202,6 +202,8 @@ impl Recording {
         own_pair.filter(|_| site == Site::PassBoundary)
     }
 
+    // Left to itself, the compiler inlines this in some builds only, and a call costs 40 instructions.
+    #[inline(always)]
     pub fn dispatch(&mut self, pipeline: Option<&Name>, dispatches: Dispatches) {
         let Some(pass) = &mut self.pass else { return };
         if pass.dispatches.count == 0 {
