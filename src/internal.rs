@@ -26,6 +26,11 @@ pub fn endpoint(handle: &Handle) -> Option<&str> {
     handle.settings().shown_endpoint.as_deref()
 }
 
+/// The trace file that is being written.
+pub fn trace_file(handle: &Handle) -> Option<&std::path::Path> {
+    handle.settings().trace_file.as_deref()
+}
+
 /// Gives `halt_program` a thread of its own when a signal is about to end the process. There it can
 /// keep an interpreter from going on while the spans are delivered.
 #[cfg(unix)]

@@ -31,6 +31,8 @@ pub(crate) struct Settings {
     pub has_exporter: bool,
     /// Where OTLP goes, as a message may show it.
     pub shown_endpoint: Option<String>,
+    /// The trace file that is being written, which may not have the name that was asked for.
+    pub trace_file: Option<std::path::PathBuf>,
     #[cfg_attr(not(unix), allow(dead_code, reason = "there are no signals"))]
     pub signals: Signals,
     pub max_queue_bytes: usize,
@@ -99,6 +101,7 @@ impl Default for Settings {
             keep: None,
             has_exporter: true,
             shown_endpoint: None,
+            trace_file: None,
             signals: Signals::None,
             max_queue_bytes: 64 << 20,
             schedule_delay: Duration::from_millis(200),

@@ -172,7 +172,7 @@ pub struct KernelSummary {
     pub max_us: f64,
     /// The bytes moved in all, if every run says.
     pub bytes: Option<u64>,
-    /// Whether some of its runs are known only from summaries, which do not give the shortest.
+    /// Whether some of its runs are known only by their sum, which does not give the shortest.
     pub is_summed: bool,
     /// Whether some of its time was apportioned from timestamps that it shared with other work. A
     /// comparison of two runs has no row for it.

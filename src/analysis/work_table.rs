@@ -10,7 +10,7 @@ use crate::format::{Event, KernelSums, Kind, Trace};
 struct Runs {
     count: u64,
     total_ns: i128,
-    /// `None` if some of the runs are known only from a summary.
+    /// `None` if some of the runs are known only by their sum.
     min_ns: Option<i64>,
     max_ns: i64,
     bytes: Option<u64>,
@@ -32,10 +32,11 @@ fn work_kind(kind: Kind) -> WorkKind {
 impl WorkTable {
     pub fn add(&mut self, trace: &Trace, event: &Event) {
         let ns = event.duration_ns();
+        let count = trace.runs(event);
         let run = Runs {
-            count: 1,
+            count,
             total_ns: ns.into(),
-            min_ns: Some(ns),
+            min_ns: (count == 1).then_some(ns),
             max_ns: ns,
             bytes: trace.bytes(event),
             is_estimated: trace.estimated.get(event.serial).is_some(),

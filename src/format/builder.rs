@@ -114,6 +114,8 @@ impl TraceBuilder {
         trace
             .estimated
             .push(serial, facts.is_estimated.then_some(()));
+        let several = facts.dispatch_count.filter(|&count| count > 1);
+        trace.dispatch_counts.push(serial, several);
         let correlation = Some(slice.correlation).filter(|number| *number != 0);
         trace.correlations.push(serial, correlation);
         trace.process_groups.push(serial, facts.process_group);

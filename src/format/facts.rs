@@ -24,10 +24,12 @@ pub(crate) struct Facts {
     pub has_sums: bool,
     /// Its time was apportioned, and not measured.
     pub is_estimated: bool,
+    /// How many dispatches were timed together as this one event.
+    pub dispatch_count: Option<u32>,
 }
 
 impl Facts {
-    pub(super) const KEYS: [&'static str; 9] = [
+    pub(super) const KEYS: [&'static str; 10] = [
         keys::gpu::QUEUE_WAIT_US,
         keys::BUSY_NS,
         "trace_id",
@@ -36,6 +38,7 @@ impl Facts {
         keys::gpu::DEVICE_ID,
         keys::gpu::BUSY_US,
         keys::gpu::ESTIMATED,
+        keys::gpu::DISPATCH_COUNT,
         keys::CODE_LINE,
     ];
 
@@ -57,6 +60,7 @@ impl Facts {
             5 => self.device_id = number(0).and_then(|id| id.try_into().ok()),
             6 => self.has_sums = true,
             7 => self.is_estimated = text == b"true",
+            8 => self.dispatch_count = number(0).and_then(|count| count.try_into().ok()),
             _ => self.line = number(0).and_then(|line| line.try_into().ok()),
         }
     }

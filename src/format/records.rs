@@ -313,13 +313,18 @@ fn facts(span: SpanView) -> Facts {
         trace_id: Some(head.trace_id.0),
         process_group: None,
         batch_id: text(span, keys::gpu::BATCH_ID).and_then(|hex| u64::from_str_radix(hex, 16).ok()),
-        device_id: match span.attributes.get(keys::gpu::DEVICE_ID) {
-            Some(ValueRef::Int(id)) => id.try_into().ok(),
-            _ => None,
-        },
+        device_id: small_number(span, keys::gpu::DEVICE_ID),
+        dispatch_count: small_number(span, keys::gpu::DISPATCH_COUNT),
         has_sums: head.class == Class::Share && span.attributes.get(keys::gpu::BUSY_US).is_some(),
         is_estimated: span.attributes.get(keys::gpu::ESTIMATED) == Some(ValueRef::Bool(true)),
         line: head.callsite.and_then(|callsite| callsite.line()),
+    }
+}
+
+fn small_number(span: SpanView, key: &str) -> Option<u32> {
+    match span.attributes.get(key)? {
+        ValueRef::Int(number) => number.try_into().ok(),
+        _ => None,
     }
 }
 

@@ -84,6 +84,11 @@ impl FileSink {
         Ok(sink)
     }
 
+    pub fn path(&self) -> Option<PathBuf> {
+        let of_file = self.file.as_ref().map(|file| file.path().to_owned());
+        of_file.or_else(|| self.unopened_pipe.clone())
+    }
+
     /// Writes through at once. A crash then costs only what is still queued, and after a failure
     /// the count of what the file lacks is exact.
     fn put(&mut self, records: u64, add: impl FnOnce(&mut TraceFile) -> Result<()>) {

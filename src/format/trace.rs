@@ -37,6 +37,8 @@ pub struct Trace {
     pub(crate) bytes: SideTable<u64>,
     /// The work whose time was apportioned.
     pub(crate) estimated: SideTable<()>,
+    /// Only for work that stands for several dispatches.
+    pub(crate) dispatch_counts: SideTable<u32>,
     /// What a launch and its work share, in the formats that have no ids.
     pub(crate) correlations: SideTable<u64>,
     pub(crate) queue_waits_ns: SideTable<i64>,
@@ -210,6 +212,7 @@ impl Trace {
             ids: SideTable::default(),
             bytes: SideTable::default(),
             estimated: SideTable::default(),
+            dispatch_counts: SideTable::default(),
             correlations: SideTable::default(),
             queue_waits_ns: SideTable::default(),
             busy_ns: SideTable::default(),
@@ -258,6 +261,11 @@ impl Trace {
 
     pub(crate) fn bytes(&self, event: &Event) -> Option<u64> {
         self.bytes.get(event.serial)
+    }
+
+    /// How many runs some work stands for. Dispatches that no timestamp tells apart are one event.
+    pub(crate) fn runs(&self, work: &Event) -> u64 {
+        self.dispatch_counts.get(work.serial).map_or(1, u64::from)
     }
 
     pub(crate) fn sums(&self, event: &Event) -> Option<&Sums> {

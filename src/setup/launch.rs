@@ -57,6 +57,7 @@ impl Recipe {
         let exports = !transports.is_empty();
         let mut settings = plan.settings.clone();
         settings.shown_endpoint = plan.traces.as_ref().map(otlp::Endpoint::shown);
+        settings.trace_file = trace_file.as_ref().and_then(FileSink::path);
         let handle = Handle::start(settings, diagnostics, |context| {
             let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
             for (transport, policy) in transports {

@@ -263,6 +263,7 @@ impl Resolver<'_> {
         Settings {
             has_exporter: true,
             shown_endpoint: None,
+            trace_file: None,
             signals: match self.read(&["TENZR_FLUSH_ON_SIGNAL"], Var::flag) {
                 None => Signals::Terminate,
                 Some(true) => Signals::TerminateAndInterrupt,

@@ -2,6 +2,7 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "as in `raw`")]
 
 use ash::vk::{self, CommandBufferUsageFlags as Usage, PipelineStageFlags as Stages};
+use tenzr::format::Trace;
 use tracing_subscriber::prelude::*;
 
 use crate::harness::{Outcome, gpu_spans, program};
@@ -58,6 +59,20 @@ fn kernels_that_overlap_are_one_span_and_each_barrier_gets_one_stamp() {
     );
     assert_eq!(outcome.printed("stamps"), [4]);
     assert_nothing_is_lost(&outcome);
+}
+
+#[test]
+fn a_report_counts_each_of_the_kernels_that_overlap_as_the_closing_line_does() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("t.json");
+    let outcome = on_card(program(long_and_short).option("--output", &file));
+    let download = outcome.download.as_bytes();
+    for trace in [Trace::open(&file), Trace::read(download)] {
+        let kernels = trace.unwrap().summary().kernels;
+        let counts = kernels.iter().map(|kernel| (&*kernel.name, kernel.count));
+        assert_eq!(Vec::from_iter(counts), [("long+short", 4), ("short", 1)]);
+    }
+    assert_eq!(outcome.summed("gpu.kernel_count"), 5);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::{Map, Value, json};
+use tenzr::__internal::printable;
 use tenzr::hardware::{Category, Device, Property, Sample, Sampler, SamplerConfig};
 
 /// Show the load, clocks, power, memory and temperature of the CPU and the GPUs
@@ -166,12 +167,7 @@ pub fn row(device: &Device) -> [String; 8] {
         get("temperature_c").map(|celsius| format!("{celsius:.0} °C")),
         memory.map(|(used, total)| format!("{used:.1}/{total:.1} GiB")),
         known.iter().any(Option::is_some).then_some(throttled),
-        Some(printable(device.name())),
+        Some(printable(device.name()).into_owned()),
     ]
     .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
-}
-
-/// Names come from firmware, or from a folder that the user was given.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }

@@ -185,7 +185,7 @@ impl Account {
             busy.add(work.start_ns, work.end_ns);
             if let Some(position) = self.entry_of(trace, work) {
                 let kernel = &mut rest.kernels[position];
-                kernel.count = kernel.count.saturating_sub(1);
+                kernel.count = kernel.count.saturating_sub(trace.runs(work));
                 kernel.total_ns = (kernel.total_ns - work.duration_ns()).max(0);
             } else {
                 transfers.add(work.start_ns, work.end_ns);
@@ -200,7 +200,7 @@ impl Account {
             .retain(|kernel| kernel.count > 0 || kernel.total_ns > rounding_ns);
         let lacks_kernels = rest.kernels.iter().any(|kernel| kernel.count > 0);
         let lacks_copies = rest.transfer_ns > rounding_ns + transfer_count * ROUNDING_NS;
-        // A pass that was timed as one has one span, and a count for each of its dispatches.
+        // A span need not say how many dispatches it stands for.
         let lacks_time = rest.busy_ns > rounding_ns + shown.len() as i64 * ROUNDING_NS;
         self.lacks_spans = shown.is_empty()
             || rest.untimed_count > 0

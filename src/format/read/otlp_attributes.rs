@@ -4,7 +4,7 @@ use crate::format::json::{self, Cursor, Scan, put_key};
 use crate::record::keys;
 
 pub(super) const INSTANCE: &str = "service.instance.id";
-const KNOWN: [&str; 25] = [
+const KNOWN: [&str; 26] = [
     keys::SERVICE_NAME,
     keys::HOST_NAME,
     INSTANCE,
@@ -22,6 +22,7 @@ const KNOWN: [&str; 25] = [
     keys::gpu::IS_SLOW,
     keys::gpu::TIMING,
     keys::gpu::ESTIMATED,
+    keys::gpu::DISPATCH_COUNT,
     keys::gpu::OMITTED_COUNT,
     keys::gpu::TRANSFER_BYTES,
     keys::gpu::COLLECTIVE_BYTES,

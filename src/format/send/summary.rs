@@ -61,7 +61,7 @@ impl Sender<'_> {
         let ran_ns = self.time(event.start_ns)..self.time(event.end_ns);
         let is_transfer = event.kind == Kind::Transfer;
         let key = u64::from(event.name) << 1 | u64::from(is_transfer);
-        let runs = Runs::timed_together(1, event.duration_ns().unsigned_abs());
+        let runs = Runs::timed_together(self.trace.runs(event), event.duration_ns().unsigned_abs());
         summary.add_runs(key, self.kernel_name(event.name), is_transfer, runs);
         summary.busy.add(ran_ns.clone());
         if is_transfer {

@@ -2,10 +2,11 @@
 
 use std::env;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
+use tenzr::__internal::trace_file;
 use tenzr::__internal::vulkan::{Receiver, Setup};
 use tenzr::{Builder, ErrorKind, TenzrLayer};
 use tracing_subscriber::layer::SubscriberExt;
@@ -100,7 +101,7 @@ pub fn run(args: &Args) -> Result {
     {
         say(&error.to_string());
     }
-    let mut written = args.output.clone().or_else(file_from_environment);
+    let mut written = page.or(trace_file(&handle));
     if let Some((trace, page)) = for_page.as_deref().zip(page) {
         let has_page = ending::write_page(trace, page, &name);
         if !has_page
@@ -123,7 +124,7 @@ pub fn run(args: &Args) -> Result {
     } else if delivered.is_ok()
         && (has_kernels || outcome.requests != 0 || handle.stats().made() != 0)
     {
-        ending::say_result(&outcome, args.proxy.is_some(), &handle, written.as_deref());
+        ending::say_result(&outcome, args.proxy.is_some(), &handle, written);
     }
     drop((folder, page_folder));
     Ok(end_like(status))
@@ -148,14 +149,6 @@ fn finish_answers(proxy: Proxy, signals: &Signals) {
     if !proxy.finish(|| !signals.is_asked_to_end() && began.elapsed() < LAST_ANSWERS_TIME) {
         say("the proxy has cut off some answers that were still under way");
     }
-}
-
-fn file_from_environment() -> Option<PathBuf> {
-    let path = variable("TENZR_TRACE_FILE")?;
-    Some(
-        path.replace("{pid}", &std::process::id().to_string())
-            .into(),
-    )
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -84,7 +84,7 @@ impl Drop for Exchange {
             return;
         };
         // A capture that looks at the timeline and then at the history finds it in one of them.
-        self.live.remember(Entry::Request(Arc::clone(&request)));
+        lock(&self.live.history).add(Entry::Request(Arc::clone(&request)), monotonic_ns());
         drop(timeline);
         if request.is_sampled() {
             request.emit(&shared.handle, shared.offset, now_ns);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::clock::monotonic_ns;
 use super::demand::Demand;
-use super::history::{Entry, History};
+use super::history::History;
 use super::shared::Shared;
 use super::tally::{RequestRow, Snapshot};
 use crate::sys::sync::lock;
@@ -24,11 +24,6 @@ pub(super) struct Live {
 }
 
 impl Live {
-    pub fn remember(&self, entry: Entry) {
-        let mut history = lock(&self.history);
-        history.add(entry, monotonic_ns());
-    }
-
     pub fn snapshot(&self) -> Snapshot {
         let (shared, now_ns) = (&self.shared, monotonic_ns());
         let in_flight = shared.has_proxy().then(|| {

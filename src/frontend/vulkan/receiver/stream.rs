@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::super::wire::{MAX_BACKLOG_BYTES, Message, OVERFLOW_HEADER_BYTES, Wire, overflow_path};
+use super::clock::monotonic_ns;
 use super::device::{Device, Ending};
 use super::history::{Entry, Source};
 use super::live::Live;
@@ -83,9 +84,10 @@ impl Stream<'_> {
         })?;
         if let Some(source) = self.source.clone().filter(|_| taken != 0) {
             let since_ns = self.device.as_ref().and_then(Device::unfinished_since_ns);
-            lock(&self.live.history).note_unfinished(source.id, since_ns);
             let messages = self.unread[..taken].into();
-            self.live.remember(Entry::Messages(source, messages));
+            let mut history = lock(&self.live.history);
+            history.note_unfinished(source.id, since_ns);
+            history.add(Entry::Messages(source, messages), monotonic_ns());
         }
         self.unread.drain(..taken);
         Ok(())
