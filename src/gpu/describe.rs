@@ -7,6 +7,7 @@ use crate::record::{Attributes, Class, KernelName, SpanRecord};
 use crate::sys::clock::micros;
 
 /// Writes the span's name, its kernel and its duration.
+#[inline(always)]
 pub(crate) fn name_and_duration(
     record: &mut SpanRecord,
     class: Class,

@@ -39,7 +39,7 @@ pub(super) struct Labels {
 
 impl Labels {
     /// Counts a run, and returns the index of its label. That holds until the next [`age`](Self::age).
-    #[inline]
+    #[inline(always)]
     pub fn note_run(&mut self, kind: ScopeKind, label: &str, now_ns: u64) -> usize {
         let key = foldhash::quality::FixedState::default().hash_one((kind, label));
         let index = *self.indices.entry(key).or_insert_with(|| {

@@ -75,7 +75,7 @@ impl History {
     }
 
     /// Adds a run. If it is far longer than usual, returns how long it would usually take at most.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, duration_ns: u64, run: Run) -> Option<u64> {
         let duration_ns = duration_ns as f32;
         self.runs += 1;
