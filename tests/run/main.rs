@@ -22,6 +22,7 @@ mod output;
 mod pause;
 mod process;
 mod proxy;
+mod proxy_http2;
 mod raw;
 mod requests;
 mod server;

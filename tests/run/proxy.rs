@@ -4,9 +4,6 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-
 use crate::harness::{tenzr_run, wait_until};
 use crate::server::{Call, OK, STREAM_HEAD, Server, obedient};
 use crate::support::Val;
@@ -120,7 +117,7 @@ fn a_head_that_only_a_lenient_server_takes_passes_and_has_its_span() {
 #[test]
 fn what_is_not_http_passes_unchanged_with_a_warning() {
     let server = Server::start(obedient());
-    let mut call = server.open("\x16\x03 hello\r\n\r\n");
+    let mut call = server.open("\x16\x03 hello");
     call.answer("hello yourself\r\n\r\n");
     call.ask(GET);
     call.answer(OK);
@@ -128,7 +125,7 @@ fn what_is_not_http_passes_unchanged_with_a_warning() {
     let outcome = server.finish();
     assert!(outcome.spans.0.is_empty());
     assert!(
-        outcome.stderr.contains("not plain HTTP: invalid token"),
+        outcome.stderr.contains("not plain HTTP: it is not text"),
         "{}",
         outcome.stderr
     );
@@ -147,15 +144,27 @@ fn a_server_sees_a_silent_client_and_can_time_it_out() {
 #[test]
 fn a_reset_in_an_answer_that_ends_by_closing_reaches_the_client_as_one() {
     let server = Server::start(obedient());
-    let mut call = server.open(GET);
-    call.answer("HTTP/1.0 200 OK\r\n\r\npart");
-    let socket = socket2::SockRef::from(&call.program.0);
-    socket.set_linger(Some(Duration::ZERO)).unwrap();
-    drop(call.program);
-    let error = call.client.0.read(&mut [0]).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    for upload in [Vec::new(), vec![b'x'; 50 << 20]] {
+        let length = upload.len();
+        let mut call = server.open(&format!(
+            "PUT / HTTP/1.1\r\nContent-Length: {length}\r\n\r\n"
+        ));
+        call.answer("HTTP/1.0 200 OK\r\n\r\npart");
+        // The upload stalls, since the server does not read it.
+        call.client
+            .0
+            .set_write_timeout(Some(Duration::from_millis(200)))
+            .unwrap();
+        assert_eq!(call.client.0.write_all(&upload).is_ok(), length == 0);
+        let socket = socket2::SockRef::from(&call.program.0);
+        socket.set_linger(Some(Duration::ZERO)).unwrap();
+        drop(call.program);
+        let error = call.client.0.read(&mut [0]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    }
     let spans = server.finish().spans;
-    assert_eq!(spans.one("GET").get("error.type"), "upstream_failed");
+    let errors = spans.0.iter().map(|span| span.get("error.type"));
+    assert_eq!(Vec::from_iter(errors), ["upstream_failed"; 2]);
 }
 
 #[test]
@@ -191,12 +200,16 @@ fn an_answer_that_comes_before_a_large_upload_has_ended_reaches_the_client() {
             mut program,
         } = server.open(&head);
         std::thread::scope(|scope| {
-            scope.spawn(|| client.0.write_all(&body).unwrap());
+            // As on a direct connection, the upload may fail.
+            scope.spawn(|| _ = client.0.write_all(&body));
             program.expect("x");
             program.send(REFUSAL);
             drop(program);
         });
-        assert_eq!(client.rest(), REFUSAL);
+        client.expect(REFUSAL);
+        wait_until("the client learns of the close", || {
+            (&client.0).write_all(b"x").is_err()
+        });
     }
     server.finish();
 }
@@ -354,63 +367,6 @@ fn a_further_signal_ends_the_wait_for_answers_and_their_spans_still_arrive() {
     let outcome = server.finish();
     assert!(outcome.stderr.contains("cut off"), "{}", outcome.stderr);
     assert_eq!(outcome.spans.tree(), "GET");
-}
-
-#[test]
-fn http_2_passes_with_its_trailers() {
-    let mut server = Server::start(obedient());
-    let upstream = server.upstream.take().unwrap();
-    upstream.set_nonblocking(true).unwrap();
-    let trailers = http::HeaderMap::from_iter([(http::header::ETAG, 7.into())]);
-    let sent = trailers.clone();
-    let echo = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-        let trailers = std::future::ready(Some(Ok(sent.clone())));
-        async {
-            hyper::Result::Ok(http::Response::new(
-                request.into_body().with_trailers(trailers),
-            ))
-        }
-    });
-    let address = server.address.clone();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        tokio::spawn(async {
-            let listener = tokio::net::TcpListener::from_std(upstream).unwrap();
-            let io = TokioIo::new(listener.accept().await.unwrap().0);
-            hyper::server::conn::http2::Builder::new(TokioExecutor::new())
-                .serve_connection(io, echo)
-                .await
-        });
-        let io = TokioIo::new(tokio::net::TcpStream::connect(address).await.unwrap());
-        let (mut sender, connection) =
-            hyper::client::conn::http2::handshake(TokioExecutor::new(), io)
-                .await
-                .unwrap();
-        tokio::spawn(connection);
-        let answers = ["one", "two"].map(|text| {
-            let request =
-                http::Request::post("http://model/infer").body(Full::new(text.as_bytes()));
-            (text, sender.send_request(request.unwrap()))
-        });
-        for (text, answer) in answers {
-            let body = answer.await.unwrap().into_body().collect().await.unwrap();
-            assert_eq!(body.trailers(), Some(&trailers));
-            assert_eq!(body.to_bytes(), text);
-        }
-    });
-    let spans = server.finish().spans;
-    assert_eq!(spans.tree(), "POST POST");
-    assert!(
-        spans
-            .0
-            .iter()
-            .all(|span| span.get("network.protocol.version") == "2")
-    );
-    assert!(
-        spans
-            .0
-            .iter()
-            .all(|span| span.get("error.type") == Val::Absent)
-    );
 }
 
 #[test]

@@ -43,16 +43,16 @@ pub struct InFlight {
     pub exchange: Exchange,
     pub client_left: Arc<AtomicBool>,
     is_settled: bool,
-    _counted: Arc<()>,
+    counted: Arc<()>,
 }
 
 impl InFlight {
-    pub fn new(exchange: Exchange, _counted: Arc<()>) -> Self {
+    pub fn new(exchange: Exchange, counted: Arc<()>) -> Self {
         Self {
             exchange,
             client_left: Arc::default(),
             is_settled: false,
-            _counted,
+            counted,
         }
     }
 
@@ -77,6 +77,18 @@ impl Drop for InFlight {
     }
 }
 
+/// A piece of an answer, which counts as under way until hyper has written and dropped it.
+struct Unsent {
+    bytes: Bytes,
+    _counted: Arc<()>,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 /// An answer's body. Its request ends with its last piece.
 pub struct Download {
     body: Incoming,
@@ -98,7 +110,7 @@ impl Body for Download {
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let frame = match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose() {
+        let mut frame = match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose() {
             Ok(frame) => frame,
             Err(error) => {
                 if let Some(request) = self.request.take() {
@@ -107,6 +119,11 @@ impl Body for Download {
                 return Poll::Ready(Some(Err(error)));
             }
         };
+        if let Some(request) = &self.request {
+            let _counted = Arc::clone(&request.counted);
+            let count = |bytes| Bytes::from_owner(Unsent { bytes, _counted });
+            frame = frame.map(|frame| frame.map_data(count));
+        }
         let data = frame.as_ref().and_then(Frame::data_ref);
         if let Some(request) = &mut self.request
             && data.is_some_and(|bytes| !bytes.is_empty())

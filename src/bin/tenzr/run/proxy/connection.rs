@@ -1,57 +1,15 @@
 //! The start of one client's connection: its way to the program, and its version of HTTP.
 
-use std::io;
 use std::net::IpAddr;
-use std::time::Duration;
 
-use tenzr::__internal::vulkan::Requests;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
 
+use super::context::{CLIENT_TIMEOUT, Client, Context, without_delay};
 use super::{http2, relay};
 
 /// How a client that knows its server to speak HTTP/2 begins.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
-/// How long a client is waited for, when there is no program whose own timeout would apply.
-pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
-
-#[derive(Clone)]
-pub struct Context {
-    /// The program's address.
-    pub upstream: String,
-    pub requests: Requests,
-    /// The proxy does not end while a clone of this exists.
-    pub finishing: watch::Receiver<bool>,
-}
-
-pub struct Client {
-    pub socket: TcpStream,
-    pub ip: IpAddr,
-    /// What has been read from the socket already.
-    pub first_bytes: Vec<u8>,
-}
-
-impl Context {
-    pub async fn connect(&self) -> Option<TcpStream> {
-        match TcpStream::connect(&self.upstream).await {
-            Ok(socket) => Some(without_delay(socket)),
-            // A refusal is usual while the program starts, and each one has its span.
-            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => None,
-            Err(error) => {
-                let message = || format!("the proxy cannot reach {}: {error}", self.upstream);
-                self.requests.warn("proxy connect", message);
-                None
-            }
-        }
-    }
-
-    /// Completes once the proxy is to take no further request.
-    pub async fn finishing(&self) {
-        let mut finishing = self.finishing.clone();
-        let _ = finishing.wait_for(|&is_finishing| is_finishing).await;
-    }
-}
 
 pub async fn serve(socket: TcpStream, ip: IpAddr, context: Context) {
     let mut client = Client {
@@ -100,10 +58,4 @@ impl Client {
             };
         }
     }
-}
-
-/// A token of a streamed answer must not wait for the next one.
-fn without_delay(socket: TcpStream) -> TcpStream {
-    let _ = socket.set_nodelay(true);
-    socket
 }

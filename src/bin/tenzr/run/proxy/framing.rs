@@ -132,6 +132,10 @@ impl Reader {
                         return Err("a head of over 1 MiB".into());
                     }
                     self.text.extend_from_slice(line);
+                    // TLS, for one, need never send an empty line.
+                    if self.text[0].is_ascii_control() && !self.text[0].is_ascii_whitespace() {
+                        return Err("it is not text".into());
+                    }
                     if line_end.is_some()
                         && let Some(part) = self.end_line()?
                     {

@@ -24,9 +24,13 @@ use tokio::sync::{Mutex, Notify};
 
 use super::NOT_LISTENING;
 use super::body::{Download, InFlight, Upload};
-use super::connection::{CLIENT_TIMEOUT, Client, Context};
+use super::context::{CLIENT_TIMEOUT, Client, Context};
 
 const MAX_HEAD_BYTES: u32 = 1 << 20;
+/// The most that is held for one direction of a request. The connection's window is as large as can be, so that
+/// requests which are not being read hold up no other.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 /// A connection that is closing is dropped once it has had no answer to send for this long.
 const QUIET_TIME: Duration = Duration::from_secs(1);
 
@@ -37,7 +41,7 @@ struct Connection {
     client_ip: IpAddr,
     program: Mutex<Option<SendRequest<Upload>>>,
     program_closed: Arc<Notify>,
-    /// Each request in flight has a clone.
+    /// Each request in flight has a clone, and so has each piece of an answer that is yet to be written.
     requests: Arc<()>,
 }
 
@@ -59,6 +63,8 @@ pub async fn serve(client: Client, program: Option<TcpStream>, context: Context)
             .auto_date_header(false)
             .max_concurrent_streams(None)
             .max_header_list_size(MAX_HEAD_BYTES)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .serve_connection(io, service)
     );
     tokio::select! {
@@ -76,7 +82,10 @@ pub async fn serve(client: Client, program: Option<TcpStream>, context: Context)
 impl Connection {
     async fn greet(&self, program: Option<TcpStream>) -> Option<SendRequest<Upload>> {
         let mut builder = client::Builder::new(TokioExecutor::new());
-        builder.max_header_list_size(MAX_HEAD_BYTES);
+        builder
+            .max_header_list_size(MAX_HEAD_BYTES)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         let (sender, connection) = builder.handshake(TokioIo::new(program?)).await.ok()?;
         let closed = Arc::clone(&self.program_closed);
         tokio::spawn(async move {

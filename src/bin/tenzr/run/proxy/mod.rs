@@ -8,6 +8,7 @@
 mod address;
 mod body;
 mod connection;
+mod context;
 mod conversation;
 mod framing;
 mod heads;
@@ -19,7 +20,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub use address::{Listeners, Route};
-use connection::Context;
+use context::Context;
 use tenzr::__internal::vulkan::Requests;
 use tokio::net::TcpListener;
 use tokio::sync::watch;

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -11,19 +12,25 @@ use tenzr::__internal::vulkan::Failure;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
-use super::connection::{CLIENT_TIMEOUT, Client, Context};
+use super::context::{CLIENT_TIMEOUT, Client, Context};
 use super::conversation::Conversation;
 
 /// The most that is held for one direction of a connection.
 const PIECE_BYTES: usize = 64 << 10;
+/// A server may answer and close before it has read the whole request. The rest is read for this long, since to close
+/// with that unread resets the connection, and the answer may not have reached the client yet.
+const LINGER_TIME: Duration = Duration::from_secs(1);
 
 struct Relay<'a> {
     context: &'a Context,
     conversation: Mutex<Conversation>,
-    /// When the program last took bytes of the client's.
-    last_taken: Mutex<Instant>,
+    /// A write has met the program's reset, which a read then no longer reports.
+    has_program_reset: AtomicBool,
+    /// Whether the program took the client's latest piece.
+    was_taken: watch::Sender<bool>,
 }
 
 /// One end has reset the connection.
@@ -33,7 +40,8 @@ pub async fn pass(mut client: Client, mut program: TcpStream, context: &Context)
     let relay = Relay {
         context,
         conversation: Mutex::new(Conversation::new(context.requests.clone(), client.ip)),
-        last_taken: Mutex::new(Instant::now()),
+        has_program_reset: AtomicBool::new(false),
+        was_taken: watch::Sender::new(true),
     };
     let passed = async {
         let (from_client, to_client) = client.socket.split();
@@ -73,10 +81,12 @@ impl Relay<'_> {
     ) -> Result<(), Reset> {
         loop {
             lock(&self.conversation).client_sent(&piece);
-            // A server may answer and close before it has read the whole request. The rest is still read,
-            // since to close with that unread would reset the connection before the client has its answer.
-            if to.write_all(&piece).await.is_ok() {
-                *lock(&self.last_taken) = Instant::now();
+            if let Err(error) = to.write_all(&piece).await {
+                let is_reset = error.kind() == io::ErrorKind::ConnectionReset;
+                self.has_program_reset.fetch_or(is_reset, Relaxed);
+                self.was_taken.send_replace(false);
+            } else if !piece.is_empty() {
+                self.was_taken.send_replace(true);
             }
             drop(piece);
             piece = match next_piece(&mut from).await {
@@ -108,13 +118,13 @@ impl Relay<'_> {
                     lock(&self.conversation).program_sent(&piece);
                     to.write_all(&piece).await.map_err(|_| Reset)?;
                 }
-                Ok(None) => {
+                Ok(None) if !self.has_program_reset.load(Relaxed) => {
                     lock(&self.conversation).program_closed();
                     break;
                 }
                 // A reset would discard the end of a whole answer that is still on its way to the client.
-                Err(_) if !lock(&self.conversation).awaits_answer() => break,
-                Err(_) => {
+                _ if !lock(&self.conversation).awaits_answer() => break,
+                _ => {
                     lock(&self.conversation).fail(Failure::UpstreamFailed);
                     return Err(Reset);
                 }
@@ -127,11 +137,13 @@ impl Relay<'_> {
     /// Completes when a client that has had all its answers has been waited for long enough.
     async fn client_has_lingered(&self) {
         let timed_out = async {
-            let mut since = Instant::now();
-            while since.elapsed() < CLIENT_TIMEOUT {
-                sleep_until(since + CLIENT_TIMEOUT).await;
-                since = since.max(*lock(&self.last_taken));
+            let mut was_taken = self.was_taken.subscribe();
+            while *was_taken.borrow_and_update() {
+                if timeout(CLIENT_TIMEOUT, was_taken.changed()).await.is_err() {
+                    return;
+                }
             }
+            sleep(LINGER_TIME).await;
         };
         tokio::select! {
             () = timed_out => {}

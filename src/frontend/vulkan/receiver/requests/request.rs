@@ -254,6 +254,7 @@ fn is_probe(head: &http::request::Parts) -> bool {
     let only_reads = [Method::GET, Method::HEAD].contains(&head.method);
     let last_part = path.rsplit('/').next().filter(|_| only_reads);
     let has_usual_path = PROBES.contains(&last_part.unwrap_or(path));
-    let is_upgrade = head.headers.contains_key(header::UPGRADE);
+    // An offer of HTTP/2 does not change what is asked for.
+    let is_upgrade = (head.headers.get(header::UPGRADE)).is_some_and(|to| to != "h2c");
     head.method == Method::OPTIONS || (has_usual_path && !is_upgrade)
 }
