@@ -138,9 +138,11 @@ impl Started {
     /// lock, and stays in registers.
     #[inline(always)]
     pub(super) fn usual_parent(&self, span: &Attributes<'_>) -> Option<SpanContext> {
-        (span.is_contextual() && self.is_plain())
-            .then(|| self.handle.spans().lock_free_parent())?
-            .filter(SpanContext::is_span)
+        if !(span.is_contextual() && self.is_plain()) {
+            return None;
+        }
+        let parent = self.handle.spans().lock_free_parent();
+        parent.filter(SpanContext::is_span)
     }
 
     #[inline(never)]

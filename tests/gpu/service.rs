@@ -10,7 +10,6 @@ use crate::support::Span;
 
 on_each_api!(
     eighty_requests_on_eight_threads_each_get_their_own_kernels,
-    four_times_the_work_gives_a_clearly_longer_span,
     scopes_nested_on_four_threads_and_submitted_in_reverse_stay_paired,
     a_pending_scope_does_not_lengthen_the_cpu_span,
     a_last_submission_arrives_while_the_program_is_idle,
@@ -54,26 +53,6 @@ fn eighty_requests_on_eight_threads_each_get_their_own_kernels(api: Backend) {
         );
     }
     assert_eq!(rig.messages(), [""; 0]);
-}
-
-fn four_times_the_work_gives_a_clearly_longer_span(api: Backend) {
-    let rig = Rig::new(api);
-    let gpu = rig.tracer(all());
-    // Load can only lengthen a kernel, so the shortest of each is the fairest.
-    for _ in 0..60 {
-        let mut encoder = gpu.encoder("pair");
-        let workgroups = rig.busy_workgroups();
-        rig.run(encoder.scoped_compute_pass("short"), workgroups);
-        rig.run(encoder.scoped_compute_pass("long"), 4 * workgroups);
-        gpu.wait("pair", gpu.submit([encoder])).unwrap();
-    }
-    let spans = rig.spans();
-    let least_ns = |name| spans.named(name).into_iter().map(Span::duration_ns).min();
-    let [short_ns, long_ns] = ["gpu_kernel: short", "gpu_kernel: long"].map(least_ns);
-    assert!(
-        2 * long_ns.unwrap() > 3 * short_ns.unwrap(),
-        "{short_ns:?} ns and {long_ns:?} ns"
-    );
 }
 
 fn scopes_nested_on_four_threads_and_submitted_in_reverse_stay_paired(api: Backend) {

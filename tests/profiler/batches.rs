@@ -311,7 +311,6 @@ fn a_flush_does_not_drop_a_request_whose_batch_has_work_to_come() {
         .builder()
         .keep_slower_than(Duration::from_secs(20));
     let (dispatch, guard) = support::subscriber(builder);
-    let started = Instant::now();
     tracing::dispatcher::with_default(&dispatch, || {
         let outstanding = forward(&[request(1, true)]).in_scope(Parent::current);
         guard.flush().unwrap();
@@ -319,9 +318,7 @@ fn a_flush_does_not_drop_a_request_whose_batch_has_work_to_come() {
         outstanding.unwrap().in_scope(long).unwrap();
     });
     guard.shutdown().unwrap();
-    // After five seconds a batch stops waiting for its work, which a stalled machine can bring about.
-    let is_kept = collector.spans().named("request").len() == 1;
-    assert!(is_kept || started.elapsed().as_secs() >= 5);
+    assert_eq!(collector.spans().named("request").len(), 1);
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl History {
         among_submissions.filter(|_| submission >= min_submissions)
     }
 
-    #[inline]
+    #[inline(always)]
     fn current_trace(&mut self, run: Run) -> &CurrentTrace {
         let traces = &mut self.current_traces;
         if traces.back().is_none_or(|last| last.id != run.trace_id) {

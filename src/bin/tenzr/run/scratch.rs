@@ -141,7 +141,8 @@ pub fn sweep(parent: &Path) {
     }
 }
 
-/// Makes a folder that only this user can enter, whose path is `prefix` and a random ending.
+/// Makes a folder that only this user can enter, whose path is `prefix` and a random ending. Others must not be
+/// able to guess that, and tempfile's comes from a generator that is seeded with the time.
 pub fn make_unique_folder(prefix: &Path) -> io::Result<PathBuf> {
     let template = [prefix.as_os_str().as_bytes(), b"XXXXXX"].concat();
     let mut path = CString::new(template)?.into_bytes_with_nul();
