@@ -8,13 +8,15 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-const SOURCES: [&str; 6] = [
+const SOURCES: [&str; 8] = [
+    "integrations/cuda",
     "integrations/vulkan",
     "src/frontend/mesa.rs",
     "src/frontend/naming",
     "src/frontend/vulkan/abi.rs",
     "src/frontend/vulkan/wire.rs",
     "src/gpu/sharing",
+    "src/sys/import/loaded.rs",
 ];
 
 fn main() {

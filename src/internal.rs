@@ -31,6 +31,14 @@ pub fn trace_file(handle: &Handle) -> Option<&std::path::Path> {
     handle.settings().trace_file.as_deref()
 }
 
+/// Has `tenzr run` put each submit or launch under what `current` gives on that thread, without waiting.
+/// Returns false outside `tenzr run`.
+pub fn offer_parent(current: fn() -> Option<Parent>) -> bool {
+    static CURRENT: std::sync::OnceLock<fn() -> Option<Parent>> = std::sync::OnceLock::new();
+    CURRENT.get_or_init(|| current);
+    vulkan::offer_at_submits(|| Some(CURRENT.get()?()?.context.up_to_date()))
+}
+
 /// Gives `halt_program` a thread of its own when a signal is about to end the process. There it can
 /// keep an interpreter from going on while the spans are delivered.
 #[cfg(unix)]

@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """The Python wheel, installed in a clean environment outside the checkout: its tests and types
-pass, and its example's trace reads back from Jaeger and from
-`tenzr report`."""
+pass, and its example's trace reads back from Jaeger and from the `tenzr report` that it installs."""
 
 from __future__ import annotations
 
@@ -30,7 +29,7 @@ EXPECTED = {("train", None): 1, ("step", "train"): STEPS} | {
 
 def check_types(python: Path, tools: Path, folder: Path) -> None:
     mypy = (python, "-m", "mypy", "--strict", "--cache-dir", tools / "mypy-cache")
-    sources = ("python/tenzr_profiler", "examples/train.py", "benches", "tests/programs.py")
+    sources = ("python/tenzr_profiler", "examples/train.py", "backend", "benches", "tests/programs.py")
     show(*mypy, *(BINDINGS / it for it in sources), cwd=folder)
     show(python, "-m", "mypy.stubtest", "tenzr_profiler", cwd=folder)
     # The ruff step of .ci/run does not look at stubs.
@@ -42,7 +41,7 @@ def check_types(python: Path, tools: Path, folder: Path) -> None:
 
 def check_example(python: Path, folder: Path) -> None:
     example = shutil.copy(BINDINGS / "examples/train.py", folder)
-    tenzr = run("bash", "-c", 'source scripts/lib/common.sh; build_programs; echo "$tenzr"').strip()
+    tenzr = python.with_name("tenzr")
     with Jaeger.start() as jaeger:
         for service, protocol in (("train-http", "http/protobuf"), ("train-grpc", "grpc")):
             printed = run(python, example, cwd=folder, env=jaeger.environment(service, protocol))

@@ -1,9 +1,9 @@
-//! Runs a task when the process exits, and tells it whether the drivers are still whole.
+//! Runs tasks when the process exits, and tells them whether the drivers are still whole.
 //!
 //! Exit handlers run in reverse order, and a driver registers more of them whenever it compiles its
 //! first kernels. Waiting for the device after those have run can crash the driver's threads. But
 //! `exit` runs the destructors of the calling thread's thread-locals before any handler. So one of
-//! those registers the task again, which puts it first.
+//! those registers the tasks again, which puts them first.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -15,22 +15,24 @@ use crate::sys;
 const MAX_THREAD_ENDS: u32 = 4_096;
 
 /// Its argument says whether it runs ahead of every other exit handler.
-static TASK: OnceLock<fn(bool)> = OnceLock::new();
+pub type Task = OnceLock<fn(bool)>;
+pub static FOR_VULKAN: Task = OnceLock::new();
+pub static FOR_CUDA: Task = OnceLock::new();
 
 thread_local! {
     static THREAD_END: ThreadEnd = const { ThreadEnd };
     static HAS_REGISTERED_AT_END: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The first task stands. It can run several times.
-pub fn run_at_exit(task: fn(bool)) {
-    if TASK.set(task).is_ok() {
+/// The first task in each place stands. It can run several times.
+pub fn run_at_exit(place: &Task, task: fn(bool)) {
+    if place.set(task).is_ok() {
         sys::atexit(handler);
     }
     watch_this_thread();
 }
 
-/// Makes sure that the task runs first if this thread is the one that exits.
+/// Makes sure that the tasks run first if this thread is the one that exits.
 pub fn watch_this_thread() {
     let _ = THREAD_END.try_with(|_| ());
 }
@@ -48,7 +50,8 @@ impl Drop for ThreadEnd {
 }
 
 extern "C" fn handler() {
-    if let Some(task) = TASK.get() {
-        task(HAS_REGISTERED_AT_END.replace(false));
+    let is_first = HAS_REGISTERED_AT_END.replace(false);
+    for task in [&FOR_VULKAN, &FOR_CUDA].into_iter().filter_map(Task::get) {
+        task(is_first);
     }
 }

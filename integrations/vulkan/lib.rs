@@ -1,5 +1,5 @@
 //! The Vulkan layer of `tenzr run`. It puts timestamps around a program's work, and sends them raw
-//! to the command, which does everything else.
+//! to the command, which does everything else. The same library has `cuda`, which shares its link and its parents.
 //!
 //! 1. The `hooks` note each piece of work in its `command_buffer`, under the name of what is `bound`.
 //!    A timestamp goes between two pieces where the program's `barriers` make it true, unless `sharing`
@@ -31,6 +31,10 @@
 
 #[path = "../../src/frontend/vulkan/abi.rs"]
 mod abi;
+#[path = "../cuda/mod.rs"]
+mod cuda;
+#[path = "../../src/sys/import/loaded.rs"]
+mod loaded;
 #[path = "../../src/frontend/mesa.rs"]
 mod mesa;
 #[path = "../../src/frontend/naming/mod.rs"]

@@ -5,7 +5,6 @@
 //! is in no trace, is left to the device's thread: waking the command costs more than timing it does.
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -65,7 +64,7 @@ impl Reporter {
             link.push(&Message::Device {
                 name: hardware.name.clone(),
                 uuid: u128::from_be_bytes(hardware.uuid),
-                program: program_name().unwrap_or_else(|| "program".into()),
+                program: sys::program_name(),
                 period_ns: hardware.period_ns,
                 valid_bits: hardware.valid_bits(),
                 link_id: link.id,
@@ -91,7 +90,7 @@ impl Reporter {
         });
         if reporter.is_open() {
             let reporter = reporter.clone();
-            sys::spawn(move || reporter.watch());
+            sys::spawn("tenzr-vulkan", move || reporter.watch());
         }
         reporter
     }
@@ -322,9 +321,4 @@ fn count_work(events: &[Event]) -> u64 {
         _ => 0,
     });
     counts.sum()
-}
-
-fn program_name() -> Option<Arc<str>> {
-    let first = std::env::args_os().next()?;
-    Some(Path::new(&first).file_name()?.to_string_lossy().into())
 }

@@ -1,12 +1,15 @@
 //! The few things that the layer needs from the C library, and locks that do not poison.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::atomic::AtomicU8;
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::loaded::Symbol;
 
 type SignalSet = [u64; 16];
 
@@ -15,6 +18,8 @@ const MAP_SHARED: c_int = 1;
 const PROT_READ: c_int = 1;
 const MSG_NOSIGNAL: c_int = 0x4000;
 const RLIMIT_FSIZE: c_int = 1;
+const RTLD_LAZY: c_int = 1;
+const RTLD_DL_SYMENT: c_int = 1;
 const SIG_SETMASK: c_int = 2;
 
 unsafe extern "C" {
@@ -31,6 +36,14 @@ unsafe extern "C" {
         file: c_int,
         offset: i64,
     ) -> *mut c_void;
+    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    safe fn dladdr1(
+        address: *const c_void,
+        info: &mut [usize; 4],
+        symbol: &mut Option<&'static Symbol>,
+        flags: c_int,
+    ) -> c_int;
     fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize;
 }
 
@@ -49,6 +62,46 @@ pub fn thread_id() -> u32 {
     }
     thread_local!(static ID: u32 = read().unwrap_or(0));
     ID.try_with(|id| *id).unwrap_or(0)
+}
+
+pub fn program_name() -> Arc<str> {
+    let first = std::env::args_os().next().unwrap_or_default();
+    let name = Path::new(&first).file_name();
+    name.map_or("program".into(), |name| name.to_string_lossy().into())
+}
+
+/// A shared library, which is never unloaded.
+#[derive(Clone, Copy)]
+pub struct Library(usize);
+
+impl Library {
+    pub fn open(path: &CStr) -> Option<Self> {
+        // SAFETY: the path is a C string, and names one of NVIDIA's libraries.
+        let handle = unsafe { dlopen(path.as_ptr(), RTLD_LAZY) };
+        (!handle.is_null()).then(|| Self(handle.expose_provenance()))
+    }
+
+    pub fn address(self, name: &CStr) -> Option<*mut c_void> {
+        // SAFETY: the library is loaded, and the name is a C string.
+        let address =
+            unsafe { dlsym(std::ptr::with_exposed_provenance_mut(self.0), name.as_ptr()) };
+        (!address.is_null()).then_some(address)
+    }
+
+    /// # Safety
+    ///
+    /// `Function` is the type of a pointer to the function of this name.
+    pub unsafe fn function<Function: Copy>(self, name: &CStr) -> Option<Function> {
+        // SAFETY: as the caller has promised.
+        Some(unsafe { std::mem::transmute_copy(&self.address(name)?) })
+    }
+}
+
+/// A function's entry in the table of symbols of its library, which must stay loaded.
+pub fn symbol_at(function: *const c_void) -> Option<&'static Symbol> {
+    let mut symbol = None;
+    dladdr1(function, &mut [0; 4], &mut symbol, RTLD_DL_SYMENT);
+    symbol
 }
 
 /// The size past which this process may not write to a file.
@@ -87,14 +140,12 @@ pub fn write_quietly(socket: &UnixStream, bytes: &[u8]) -> io::Result<usize> {
 }
 
 /// Starts a thread that takes none of the program's signals.
-pub fn spawn(work: impl FnOnce() + Send + 'static) {
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
     let (mut all, mut before) = ([0; 16], [0; 16]);
     sigfillset(&mut all);
     pthread_sigmask(SIG_SETMASK, &all, &mut before);
-    // Without the thread, results still go out at the program's waits and submits.
-    let _ = std::thread::Builder::new()
-        .name("tenzr-vulkan".into())
-        .spawn(work);
+    // Without the thread, results still go out at the program's waits and submits, or at its exit.
+    let _ = std::thread::Builder::new().name(name.into()).spawn(work);
     pthread_sigmask(SIG_SETMASK, &before, &mut all);
 }
 

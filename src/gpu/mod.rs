@@ -52,7 +52,7 @@ pub(crate) use device::DeviceInfo;
 pub(crate) use engine::Engine;
 pub(crate) use loss::Loss;
 pub(crate) use placement::Storage;
-#[cfg(wgpu)]
+#[cfg(any(wgpu, vulkan_receiver))]
 pub(crate) use scope::Fault;
 pub use scope::{Direction, ScopeKind};
 pub(crate) use scope::{Scope, Timing, Window, Work};

@@ -153,7 +153,7 @@ impl Edges {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(not(any(traced_instance, vulkan_receiver)), expect(dead_code))]
 pub(crate) enum LongGroup {
-    /// It is counted, but its share says too little for a span.
+    /// It is counted, but its share says too little for a span. A CUDA graph's nodes are marked so too.
     Member,
     /// It has the span. `excess_ns` is zero unless other requests' groups run far less long.
     Whole { members: u64, excess_ns: u64 },
@@ -222,6 +222,18 @@ impl Timing {
             end_ns,
             device_start_ns: start_ns,
             source: TimedBy::Host,
+            below_resolution: false,
+        })
+    }
+
+    /// For work whose times the driver has put on the host's clock already.
+    #[cfg(vulkan_receiver)]
+    pub fn on_device(start_ns: u64, end_ns: u64) -> Self {
+        Self::Placed(Interval {
+            start_ns,
+            end_ns,
+            device_start_ns: start_ns,
+            source: TimedBy::Device,
             below_resolution: false,
         })
     }

@@ -13,7 +13,9 @@ const IS_PROGRAM: &str = "TENZR_TEST_IS_PROGRAM";
 
 /// `tenzr run`, with no setting from the environment.
 pub fn tenzr_run() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tenzr"));
+    // `scripts/gpu-check` runs on a machine that did not build the tests.
+    let packed = std::env::var_os("TENZR_TEST_COMMAND");
+    let mut command = Command::new(packed.unwrap_or(env!("CARGO_BIN_EXE_tenzr").into()));
     for (name, _) in std::env::vars() {
         if name.starts_with("OTEL_") || name.starts_with("TENZR_") || name.starts_with("TRACE") {
             command.env_remove(name);
@@ -138,6 +140,12 @@ impl Run {
         self
     }
 
+    #[allow(dead_code, reason = "only the tests of CUDA have one")]
+    pub fn flag(mut self, name: &str) -> Self {
+        self.command.arg(name);
+        self
+    }
+
     /// Runs a shell script, in which `"$@"` is the program.
     pub fn through_shell(mut self, script: &str) -> Self {
         self.launcher = ["sh", "-c", script, "sh"].map(OsString::from).into();
@@ -162,7 +170,7 @@ impl Run {
         (self.command.arg("--").args(self.launcher))
             .arg(self.executable)
             .arg(std::thread::current().name().unwrap())
-            .args(["--exact", "--nocapture", "--quiet"]);
+            .args(["--exact", "--include-ignored", "--nocapture", "--quiet"]);
         (self.command, self.collector)
     }
 

@@ -23,12 +23,14 @@ def tools(name: str, *packages: str) -> Path:
 def install(tools: Path, folder: Path) -> Path:
     """Returns the interpreter of a new environment that has the wheel, and borrows the tools."""
     wheel = _build(tools, folder)
-    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    run(tools / "bin/python", "-m", "venv", "--without-pip", folder / "venv")
     python = folder / "venv/bin/python"
     # With no index, a wheel that had a dependency would not install.
     run(tools / "bin/pip", "--python", python, "install", "--quiet", "--no-index", wheel)
     run(python, "-c", "import tenzr_profiler as tp; tp.start(); tp.mark('alone')", cwd=folder)
-    [ours], [theirs] = (venv.glob("lib/*/site-packages") for venv in (folder / "venv", tools))
+    [ours], [theirs] = (
+        {it.resolve() for it in venv.glob("lib/*/site-packages")} for venv in (folder / "venv", tools)
+    )
     (ours / "tools.pth").write_text(str(theirs))
     return python
 

@@ -26,6 +26,21 @@ pub fn variable(py: Python<'_>) -> PyResult<&'static Variable> {
     })
 }
 
+/// Chooses between the innermost range and OpenTelemetry's current span.
+pub fn innermost_of(frame: Option<&Frame>, span: Option<Parent>) -> Option<Parent> {
+    let Some(frame) = frame else {
+        return span;
+    };
+    match (span, &frame.parent) {
+        (Some(span), Some(range))
+            if frame.standing != Standing::Hidden(Some(__internal::ids(&span).1)) =>
+        {
+            Some(__internal::inside(span, range))
+        }
+        (span, range) => range.clone().or(span),
+    }
+}
+
 /// Where the caller is.
 pub struct Context<'py> {
     py: Python<'py>,
@@ -78,25 +93,13 @@ impl<'py> Context<'py> {
 
     /// What new work hangs under: the innermost range or SDK span.
     pub fn parent(&self) -> Option<Parent> {
-        self.innermost_of(self.otel.as_ref().and_then(Current::parent))
+        innermost_of(
+            self.innermost.as_deref(),
+            self.otel.as_ref().and_then(Current::parent),
+        )
     }
 
-    /// Chooses between OpenTelemetry's current span and the caller's range.
-    fn innermost_of(&self, span: Option<Parent>) -> Option<Parent> {
-        let Some(frame) = &self.innermost else {
-            return span;
-        };
-        match (span, &frame.parent) {
-            (Some(span), Some(range))
-                if frame.standing != Standing::Hidden(Some(__internal::ids(&span).1)) =>
-            {
-                Some(__internal::inside(span, range))
-            }
-            (span, range) => range.clone().or(span),
-        }
-    }
-
-    fn pipeline(&self) -> PyResult<&'static Pipeline> {
+    pub fn pipeline(&self) -> PyResult<&'static Pipeline> {
         let pipeline = Pipeline::get(self.py)?;
         if let Some(otel) = &self.otel {
             pipeline.take_resource(|| otel.resource());
@@ -126,7 +129,9 @@ impl<'py> Context<'py> {
         let pipeline = self.pipeline()?;
         let span = self.otel.as_ref().and_then(Current::parent);
         let span_id = span.as_ref().map(|span| __internal::ids(span).1);
-        let outer = remote.cloned().or_else(|| self.innermost_of(span));
+        let outer = remote
+            .cloned()
+            .or_else(|| innermost_of(self.innermost.as_deref(), span));
         let (id, own) = pipeline.run(|| {
             let id = match &outer {
                 Some(outer) => outer.range_start(name),

@@ -9,12 +9,13 @@ mod context;
 mod error;
 mod frame;
 mod hardware;
+mod launch;
 mod markers;
 mod otel;
 mod pipeline;
 mod pjrt;
 mod records;
-mod submit;
+mod send;
 mod variable;
 
 // The GIL is what keeps a fork from happening while another thread holds one of our locks.
@@ -30,6 +31,12 @@ mod _native {
         hardware::{
             Device, Event, Sample, Sampler, has_amd_gpu, has_cpu, has_intel_gpu, has_nvidia_gpu,
         },
+        launch::{
+            backward::{Backward, follow_graph_tasks},
+            follow_variable, offer_parents,
+            spans::{forget_span, note_span},
+            withdraw_parents,
+        },
         markers::{
             Annotate, current_traceparent, follows_from, mark, name_device, name_stream,
             name_thread, pause, range_pop, range_push, range_start, range_stop, resume,
@@ -39,12 +46,12 @@ mod _native {
         pipeline::{after_fork, before_exit, flush, watch_signal_again},
         pjrt::PjrtProfiler,
         records::{record_collective_comm, record_memory_transfer, record_stream_kernel},
+        send::send_file,
     };
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::pipeline::shut_down_with_interpreter();
-        crate::submit::offer_range();
         let categories = tenzr::hardware::Category::ALL
             .iter()
             .map(|category| category.name());

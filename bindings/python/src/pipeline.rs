@@ -19,10 +19,10 @@ static CURRENT: AtomicPtr<Pipeline> = AtomicPtr::new(ptr::null_mut());
 
 pub struct Pipeline {
     dispatch: Dispatch,
-    handle: Handle,
+    pub handle: Handle,
     guard: Mutex<Option<Guard>>,
     /// Whether the environment names a place for spans, and is in use.
-    has_destination: bool,
+    pub has_destination: bool,
     /// Whether every sampled range reaches a backend or the console, where an SDK's spans go too.
     pub exports_every_range: bool,
     has_sdk_resource: AtomicBool,
@@ -68,7 +68,7 @@ fn has_endpoint(signal: &str) -> bool {
     own.is_some() || variable("OTEL_EXPORTER_OTLP_ENDPOINT").is_some()
 }
 
-pub fn is_set_to(name: &str, value: &str) -> bool {
+fn is_set_to(name: &str, value: &str) -> bool {
     variable(name).is_some_and(|set| set.trim().eq_ignore_ascii_case(value))
 }
 

@@ -1,4 +1,4 @@
-/* Stands in for the Vulkan layer of `tenzr run`, and for an engine that submits under its own lock. */
+/* Stands in for the library of `tenzr run`, and for an engine that submits under its own lock. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -20,6 +20,10 @@ static atomic_int is_locked, is_wanted;
 void tenzr_ask_when_submitting(Answer (*callback)(void)) { ask = callback; }
 
 uint64_t submit(void) { return ask ? ask().span_id : 0; }
+
+void submit_for_ever(void) {
+    for (;;) submit();
+}
 
 static void *extension_submit(void *self, void *unused) {
     void *thread = PyEval_SaveThread();

@@ -124,7 +124,7 @@ impl Hooked {
         };
         OWNER.store(hooked.process, Relaxed);
         DEVICES.insert(key, hooked);
-        exit::run_at_exit(at_exit);
+        exit::run_at_exit(&exit::FOR_VULKAN, at_exit);
     }
 
     /// # Safety

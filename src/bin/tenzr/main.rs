@@ -1,4 +1,4 @@
-//! The `tenzr` command: traces a Vulkan program, and reports on, compares, converts and sends trace files.
+//! The `tenzr` command: traces a Vulkan or CUDA program, and reports on, compares, converts and sends trace files.
 
 mod capture;
 mod files;
@@ -32,7 +32,7 @@ const EXIT_CODES: &str = "Exit codes: 0 for success, 1 if diff finds a regressio
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a Vulkan program, and time its dispatches, render passes and copies
+    /// Run a Vulkan or CUDA program, and time its kernels, render passes and copies
     Run(run::Args),
     /// Watch a program that is under `tenzr run`: its devices, kernels and slowest requests
     Top(top::Args),

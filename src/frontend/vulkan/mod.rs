@@ -12,7 +12,6 @@ mod wire;
 // The layer compiles `wire` too, and has this module beside it.
 #[cfg(all(feature = "cli", target_os = "linux"))]
 use super::naming;
-pub use parent::offer_traceparent;
-pub(crate) use parent::{offer_current_span, set_paused};
+pub(crate) use parent::{offer_at_submits, offer_current_span, set_paused};
 #[cfg(all(feature = "cli", target_os = "linux"))]
 pub use {abi::FOLDER_VARIABLE, library::LIBRARY, receiver::*, wire::with_socket_path};

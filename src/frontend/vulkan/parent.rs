@@ -7,11 +7,11 @@ use std::sync::{Once, OnceLock};
 use super::abi::{Answer, Ask};
 use super::library;
 use crate::pipeline::Handle;
-use crate::record::{SpanContext, w3c};
+use crate::record::SpanContext;
 
 /// Takes a callback that is cheap enough to ask for every command.
 const ASK_WHEN_RECORDING: &CStr = c"tenzr_ask_when_recording";
-/// Takes a callback that is asked once for each submit.
+/// Takes a callback that is asked once for each submit or launch.
 const ASK_WHEN_SUBMITTING: &CStr = c"tenzr_ask_when_submitting";
 /// A function of the type [`SetPaused`].
 const SET_PAUSED: &CStr = c"tenzr_set_paused";
@@ -44,23 +44,20 @@ pub(crate) fn offer_current_span(handle: &Handle) {
         parent
     }
     static OFFERED: Once = Once::new();
-    OFFERED.call_once(|| register(ASK_WHEN_RECORDING, ask));
+    OFFERED.call_once(|| _ = register(ASK_WHEN_RECORDING, ask));
     if let Some(refusal) = library::refusal() {
         handle.say(refusal.clone());
     }
 }
 
-/// Lets the layer put each submit under the W3C `traceparent` that `current` gives on the
-/// submitting thread. Only the first call counts, and outside `tenzr run` it does nothing.
-pub fn offer_traceparent(current: fn() -> Option<String>) {
-    static CURRENT: OnceLock<fn() -> Option<String>> = OnceLock::new();
+/// Lets the library put each submit or launch under the span that `current` gives on that thread, which must
+/// not wait. Only the first call counts. Returns false outside `tenzr run`, where it does nothing.
+pub(crate) fn offer_at_submits(current: fn() -> Option<SpanContext>) -> bool {
+    static CURRENT: OnceLock<fn() -> Option<SpanContext>> = OnceLock::new();
     extern "C" fn ask() -> Answer {
-        let current = || w3c::parse_traceparent(&CURRENT.get()?()?).ok();
-        answer(catch_unwind(current).ok().flatten())
+        answer(catch_unwind(|| CURRENT.get()?()).ok().flatten())
     }
-    if CURRENT.set(current).is_ok() {
-        register(ASK_WHEN_SUBMITTING, ask);
-    }
+    CURRENT.set(current).is_ok() && register(ASK_WHEN_SUBMITTING, ask)
 }
 
 /// Has the layer leave out the work of a thread, or of the process for zero, or end that pause.
@@ -82,9 +79,8 @@ fn answer(context: Option<SpanContext>) -> Answer {
     }
 }
 
-fn register(symbol: &CStr, ask: Ask) {
+fn register(symbol: &CStr, ask: Ask) -> bool {
     // SAFETY: the layer's functions of both names take one `Ask`.
-    if let Some(register) = unsafe { library::function::<extern "C" fn(Ask)>(symbol) } {
-        register(ask);
-    }
+    let register = unsafe { library::function::<extern "C" fn(Ask)>(symbol) };
+    register.map(|register| register(ask)).is_some()
 }

@@ -1,4 +1,4 @@
-//! What the layer sends to the command, on one socket for each device, and what the command tells the
+//! What the layer sends to the command, on one socket for each Vulkan device or CUDA process, and what the command tells the
 //! layer. The layer compiles this file too, and both ends always come from one build.
 //!
 //! Host times are `CLOCK_MONOTONIC`, in nanoseconds.
@@ -123,6 +123,16 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
+impl Wire for [u32; 3] {
+    fn put(&self, bytes: &mut Vec<u8>) {
+        self.iter().for_each(|number| number.put(bytes));
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        Some([u32::take(bytes)?, u32::take(bytes)?, u32::take(bytes)?])
+    }
+}
+
 impl Wire for Answer {
     fn put(&self, bytes: &mut Vec<u8>) {
         self.span_id.put(bytes);
@@ -210,7 +220,7 @@ macro_rules! wire {
 wire! {
     /// On the socket, each follows its length as a `u32`.
     enum Message {
-        /// Always the first. `uuid` is zero if the driver gives none. `valid_bits` is the width of the
+        /// The first from a Vulkan device. `uuid` is zero if the driver gives none. `valid_bits` is the width of the
         /// narrowest counter among the device's queues.
         0 => Device {
             name: Arc<str>, uuid: u128, program: Arc<str>, period_ns: f32, valid_bits: u32, link_id: u128
@@ -224,6 +234,14 @@ wire! {
         /// So much work was not reported, because the backlog was full.
         5 => Dropped { count: u64 },
         6 => DeviceLost,
+        /// The first from a process that uses CUDA. Only `Dropped` and the messages below follow it.
+        7 => Cuda { program: Arc<str>, devices: Vec<CudaDevice>, link_id: u128 },
+        8 => Launched { launches: Vec<Launch> },
+        9 => Recorded { records: Records },
+        10 => CuptiDropped { count: u64 },
+        /// The program's own profiler has had CUPTI for so long.
+        11 => GaveWay { duration_ns: u64 },
+        12 => NoCupti { why: Arc<str> },
     }
 }
 
@@ -339,5 +357,81 @@ wire! {
         2 => Pass,
         /// Only around whole batches.
         3 => Submit,
+    }
+}
+
+wire! {
+    struct CudaDevice {
+        name: Arc<str>,
+        uuid: u128,
+    }
+}
+
+wire! {
+    /// A call that gives a CUDA device work.
+    #[derive(Copy)]
+    struct Launch {
+        /// CUPTI's records of that work have the same.
+        correlation: u32,
+        outlook: Outlook,
+        time_ns: u64,
+        thread_id: u32,
+        parent: Answer,
+    }
+}
+
+wire! {
+    /// What is to be expected of a launch.
+    #[derive(Copy)]
+    enum Outlook {
+        0 => WillHaveRecord,
+        /// A copy may be empty, and while a graph is being captured, a launch may only add to that.
+        1 => MayHaveRecord,
+        /// Its records are to be left out.
+        2 => Paused,
+        /// Its records go to the program's own profiler.
+        3 => GaveWay,
+        /// It withdraws the launch with this id.
+        4 => Failed,
+        /// The command has made it up, for a record that came without one.
+        5 => Unseen,
+    }
+}
+
+wire! {
+    /// One of CUPTI's buffers. It has its own names, since the history may lose any earlier message.
+    struct Records {
+        seen_ns: u64,
+        /// The buffer was full.
+        may_continue: bool,
+        names: Vec<Arc<str>>,
+        records: Vec<Record>,
+    }
+}
+
+wire! {
+    /// Its times are zero if CUPTI has none.
+    #[derive(Copy)]
+    struct Record {
+        activity: Activity,
+        correlation: u32,
+        start_ns: u64,
+        end_ns: u64,
+        device: u32,
+        stream: u32,
+        is_graph_node: bool,
+    }
+}
+
+wire! {
+    #[derive(Copy)]
+    enum Activity {
+        /// `name` is an index into the names, which are mangled.
+        0 => Kernel { name: u32, grid: [u32; 3], block: [u32; 3] },
+        /// `kind` is a `CUpti_ActivityMemcpyKind`.
+        1 => Copy { kind: u8, size: u64 },
+        2 => Memset,
+        /// A graph that was timed as a whole.
+        3 => Graph,
     }
 }

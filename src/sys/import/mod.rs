@@ -23,6 +23,7 @@ cfg_select! {
         any(target_arch = "x86_64", target_arch = "aarch64"),
     ) => {
         mod elf;
+        mod loaded;
         use elf::redirect;
     }
     windows => {

@@ -9,7 +9,7 @@
 The `OTEL_*` variables are read on first use. Nothing is sent unless they name an endpoint.
 """
 
-from . import _process
+from . import _compile, _launches, _process
 from ._native import (
     CATEGORIES,
     BottleneckReport,
@@ -52,6 +52,7 @@ from ._native import (
     thread_id,
     trace,
 )
+from ._send import send_profile
 
 __all__ = [
     "CATEGORIES",
@@ -88,6 +89,7 @@ __all__ = [
     "record_stream_kernel",
     "reset",
     "resume",
+    "send_profile",
     "set_attribute",
     "set_max_bytes",
     "start",
@@ -97,3 +99,5 @@ __all__ = [
 ]
 
 _process.install_hooks()
+_launches.install_hooks()
+_compile.install_hooks()

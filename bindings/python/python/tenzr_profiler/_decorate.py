@@ -9,6 +9,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
+from . import _compile
 from ._native import _current, _opentelemetry, annotate
 
 Function = Callable[..., Any]
@@ -40,6 +41,8 @@ def _plain(function: Function, new_scope: NewScope) -> Function:
     scope = new_scope()
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if _compile.is_tracing():
+            return function(*args, **kwargs)
         with scope:
             return function(*args, **kwargs)
 

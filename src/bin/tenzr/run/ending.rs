@@ -15,7 +15,13 @@ use crate::input::say;
 /// Variables with which some programs load a driver themselves.
 const DRIVER_VARIABLES: [&str; 2] = ["VK_ICD_FILENAMES", "VK_DRIVER_FILES"];
 
-pub fn say_no_device(program: &str) {
+pub fn say_no_device(program: &str, traces_cuda: bool) {
+    if traces_cuda {
+        return say(&format!(
+            "no CUDA or Vulkan work was seen, so nothing was timed. Perhaps {program} found no GPU; \
+             or it is a launcher whose program outlived the command, and must wait for that"
+        ));
+    }
     let set = DRIVER_VARIABLES
         .iter()
         .find(|name| env::var_os(name).is_some());
@@ -25,7 +31,7 @@ pub fn say_no_device(program: &str) {
     say(&format!(
         "no Vulkan device was seen, so nothing was timed. Perhaps {program} bypassed the Vulkan \
          loader{because}; or it is a launcher whose program outlived the command, and must wait for \
-         that; or it chose another API, and needs a setting such as WGPU_BACKEND=vulkan"
+         that; or it chose another API, and needs --cuda or a setting such as WGPU_BACKEND=vulkan"
     ));
 }
 

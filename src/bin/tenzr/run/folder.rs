@@ -12,7 +12,7 @@
 //!   the path either, which is why this way comes second.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -31,6 +31,8 @@ const LAYER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtenzr_vulkan.s
 /// The socket for `tenzr top` and `tenzr capture`, and the file that tells them the program's name.
 pub const CONTROL_SOCKET: &str = "control";
 pub const PROGRAM_FILE: &str = "program";
+/// Names a library that NVIDIA's driver loads during `cuInit`.
+const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 const MANIFESTS: &str = "vulkan/implicit_layer.d";
 const DEFAULT_DATA_DIRS: &str = "/usr/local/share:/usr/share";
 /// Only root can write to these. A container whose files are read-only still has a writable `/dev`.
@@ -157,7 +159,29 @@ impl Folder {
             );
         }
         command.env(FOLDER_VARIABLE, &self.offered);
+        if env::var_os(INJECTION_VARIABLE).is_some_and(|path| is_own_library(&path)) {
+            command.env(INJECTION_VARIABLE, self.offered.join(LIBRARY));
+        }
     }
+
+    /// The driver loads only one such library, and another tool's stays.
+    pub fn offer_to_cuda(&self, command: &mut Command) -> std::result::Result<(), String> {
+        let theirs = env::var_os(INJECTION_VARIABLE)
+            .filter(|path| !path.is_empty() && path != "none" && !is_own_library(path));
+        if let Some(path) = theirs {
+            return Err(format!(
+                "CUDA work is not traced: {INJECTION_VARIABLE} gives CUPTI to {}",
+                path.display()
+            ));
+        }
+        command.env(INJECTION_VARIABLE, self.offered.join(LIBRARY));
+        Ok(())
+    }
+}
+
+/// Whether it is that of an outer `tenzr run`.
+fn is_own_library(path: &OsStr) -> bool {
+    Path::new(path).ends_with(LIBRARY)
 }
 
 /// The places for the folder that no other user can change, best first, with their links resolved.

@@ -34,6 +34,7 @@ type Route = String;
 const AFTER_HELP: &str = "Examples:
   tenzr run -- llama-bench -m model.gguf        prints a report when the program ends
   tenzr run -o report.html -- python train.py   writes a page with a timeline
+  tenzr run --cuda -- uvicorn service:app       traces CUDA's kernels too
   OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 \\
     tenzr run --proxy 127.0.0.1:8080=127.0.0.1:8081 -- llama-server -m model.gguf --port 8081
 
@@ -62,8 +63,12 @@ pub struct Args {
     /// Forward HTTP from the first host:port to the program's, and put its GPU work under each request
     #[arg(long, value_name = "LISTEN=UPSTREAM")]
     proxy: Option<Route>,
+    /// Trace CUDA too, through the program's CUPTI. This has never run on a real card
+    #[arg(long)]
+    cuda: bool,
     /// Where timestamps may go: at each `barrier` of the program's, only around each `pass` or `submit`,
-    /// or around each `dispatch`, which adds barriers and so serialises the work
+    /// or around each `dispatch`, which adds barriers and so serialises the work. With --cuda, `submit` times
+    /// each graph as a whole, which is cheaper, but hides its kernels from the program's own profiler too
     #[arg(long, default_value = "barrier", value_parser = ["dispatch", "barrier", "pass", "submit"])]
     granularity: String,
     /// The program and its arguments

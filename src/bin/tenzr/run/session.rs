@@ -69,6 +69,11 @@ pub fn run(args: &Args) -> Result {
     let is_timing = receiver.is_timing();
     if is_timing {
         offer_layer(&folder, &args.granularity, &mut command);
+        if args.cuda {
+            folder
+                .offer_to_cuda(&mut command)
+                .unwrap_or_else(|why| say(&why));
+        }
     }
     let mut proxy = None;
     if let Some(listeners) = listeners {
@@ -116,8 +121,8 @@ pub fn run(args: &Args) -> Result {
         .iter()
         .any(|device| device.total_kernels != 0);
     if outcome.devices.is_empty() {
-        if is_timing {
-            ending::say_no_device(&name);
+        if is_timing && !outcome.has_refusal {
+            ending::say_no_device(&name, args.cuda);
         }
     } else if has_report {
         ending::print_report(outcome.recording).unwrap_or_else(|error| say(&error.to_string()));

@@ -22,6 +22,7 @@ struct Burst {
     work: usize,
     unfinished_batches: u32,
     is_frame: bool,
+    has_withdrawn: bool,
 }
 
 #[derive(Debug, Default)]
@@ -79,6 +80,7 @@ impl Bursts {
                 end_ns: submitted_ns,
                 work: 0,
                 unfinished_batches: 0,
+                has_withdrawn: false,
                 is_frame: std::mem::take(&mut self.has_just_presented),
             }
         });
@@ -109,12 +111,23 @@ impl Bursts {
         }
     }
 
+    /// For a batch of one launch that has turned out to run nothing.
+    pub fn withdraw_batch(&mut self, id: u64) {
+        let mut bursts = self.closed.iter_mut().chain(&mut self.current);
+        if let Some(burst) = bursts.find(|burst| burst.id == id) {
+            burst.unfinished_batches -= 1;
+            burst.work -= 1;
+            burst.has_withdrawn = true;
+        }
+    }
+
     /// Hands over the roots that are complete, or at the device's end all of them.
     pub fn take_roots(&mut self, is_last: bool, mut emit: impl FnMut(SpanRecord)) {
         self.closed.extend(self.current.take_if(|_| is_last));
         self.closed.retain_mut(|burst| {
             let is_done = is_last || burst.unfinished_batches == 0;
-            if let Some(mut root) = burst.root.take_if(|_| is_done) {
+            let is_empty = burst.has_withdrawn && burst.work == 0;
+            if let Some(mut root) = burst.root.take_if(|_| is_done && !is_empty) {
                 root.head.start_ns = burst.start_ns;
                 root.head.end_ns = burst.end_ns;
                 emit(root);

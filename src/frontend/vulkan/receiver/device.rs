@@ -1,39 +1,20 @@
-//! One device's messages, and the engine that they go to.
+//! One Vulkan device's messages, and the engine that they go to.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use super::super::wire::{Batch, Event, Message, Untimed};
 use super::intervals::{Cause, Intervals, Timed};
+use super::losses::{Ending, Losses, UNFINISHED_AT_END, UNFINISHED_IN_REPLAY};
 use super::parents::Parents;
-use super::shared::Shared;
+use super::shared::{Seat, Shared};
 use crate::frontend::labels::Role;
 use crate::frontend::naming::{Claims, LabelStack};
-use crate::gpu::{
-    ClockReading, DeviceInfo, DeviceUuid, Edges, Engine, Loss, Storage, Window, loss,
-};
-use crate::record::Track;
+use crate::gpu::{ClockReading, Edges, Loss, Storage, Window, loss};
 use crate::record::keys::gpu::UNSAMPLED_KERNELS;
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
 
-/// The engine names each cause of loss once, with its first count. Gathering for this long makes
-/// that the total of a short run.
-const COUNT_INTERVAL_NS: u64 = 60_000_000_000;
 const UNUSED: &str = "outside any pause, the program submitted no dispatch, render pass or copy to it in a sampled trace";
-const FELL_BEHIND: &str = "tenzr run was stopped or could not keep up";
-
-/// Whether the command has had all that the layer meant to send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
-    Whole,
-    /// The process ended with a backlog, after its device had been given so much work in all.
-    Cut {
-        total_work: u64,
-    },
-    /// The layer could not write its overflow file, so any backlog went with the process.
-    Unknown,
-}
 
 struct Pending {
     intervals: Intervals,
@@ -45,22 +26,15 @@ struct Pending {
 
 pub(super) struct Device<'a> {
     shared: &'a Shared,
-    engine: Arc<Engine>,
-    number: usize,
-    /// Its card's index in the tally.
-    card: usize,
+    seat: Seat,
     pub link_id: u128,
-    /// How much work the layer has sent, or has said that it dropped.
-    known_work: u64,
     period_ns: f64,
     /// Those that are open on each queue. They can stay open across command buffers and submits.
     labels: HashMap<u32, LabelStack>,
     label_claims: Claims,
     pending: HashMap<u64, Pending>,
     parents: Parents<'a>,
-    /// What has not been passed to the engine yet, and when that is due.
-    untimed: Vec<(Loss, u64)>,
-    count_due_ns: u64,
+    losses: Losses,
     has_work: bool,
     is_lost: bool,
 }
@@ -79,40 +53,19 @@ impl<'a> Device<'a> {
         else {
             return None;
         };
-        // A device takes over the number of an earlier one on its card, if that has gone.
-        let mut devices = lock(&shared.devices);
-        let vacant = ((name.clone(), uuid), false);
-        let card = lock(&shared.tally).add_card(&vacant.0);
-        let number = (devices.iter().position(|device| *device == vacant)).unwrap_or_else(|| {
-            devices.push(vacant);
-            devices.len() - 1
-        });
-        devices[number].1 = true;
-        let info = DeviceInfo {
-            backend: "vulkan",
-            api: None,
-            name: name.to_string(),
-            uuid: DeviceUuid::new(uuid.to_be_bytes()),
-            ordinal: Track::FIRST_UNNUMBERED_DEVICE + number as u32,
-        };
-        let parents = Parents::new(shared, program, info.ordinal);
-        let engine = Engine::new(info, shared.settings, Vec::new());
-        engine.handle();
-        engine.set_valid_bits(valid_bits);
+        let seat = shared.take_seat((name, uuid), "vulkan", None);
+        let parents = Parents::new(shared, program, seat.ordinal);
+        seat.engine.set_valid_bits(valid_bits);
         Some(Self {
             shared,
-            engine,
-            number,
-            card,
+            seat,
             link_id,
-            known_work: 0,
             period_ns: period_ns.into(),
             labels: HashMap::new(),
             label_claims: Claims::default(),
             pending: HashMap::new(),
             parents,
-            untimed: Vec::new(),
-            count_due_ns: now_ns() + COUNT_INTERVAL_NS,
+            losses: Losses::new(),
             has_work: false,
             is_lost: false,
         })
@@ -128,19 +81,16 @@ impl<'a> Device<'a> {
                 before_ns,
                 ticks,
                 after_ns,
-            } => self.engine.calibrate(ClockReading {
+            } => self.seat.engine.calibrate(ClockReading {
                 ticks,
                 period_ns: self.period_ns,
                 before_ns: host(before_ns),
                 after_ns: host(after_ns),
             }),
             Message::Presented { time_ns } => self.parents.present(host(time_ns)),
-            Message::Dropped { count } => {
-                self.known_work += count;
-                self.count(FELL_BEHIND, count);
-            }
+            Message::Dropped { count } => self.losses.count_dropped(count),
             Message::DeviceLost => self.is_lost = true,
-            Message::Device { .. } => {}
+            _ => {}
         }
         self.emit_due(false);
     }
@@ -149,11 +99,11 @@ impl<'a> Device<'a> {
         let handle = &self.shared.handle;
         for event in &batch.events {
             if let Event::Work { work } = event {
-                self.known_work += u64::from(work.kind.count());
+                self.losses.known_work += u64::from(work.kind.count());
             }
         }
         let has_unsampled_pieces = self.parents.begin_batch(&mut batch);
-        let context = |given| self.parents.context(given, &self.engine);
+        let context = |given| self.parents.context(given, Some(&self.seat.engine));
         let (id, queue) = (batch.id, batch.queue);
         let labels = self.labels.entry(queue).or_default();
         let mut intervals = Intervals::of(batch, labels, self.shared.granularity, context);
@@ -166,8 +116,9 @@ impl<'a> Device<'a> {
             burst = self.parents.bursts.add_batch(first.thread_id, scopes.len());
         }
         for untimed in std::mem::take(&mut intervals.untimed) {
-            self.count(describe(untimed.cause), untimed.count);
-            self.engine
+            self.losses.count(describe(untimed.cause), untimed.count);
+            self.seat
+                .engine
                 .note_untimed(handle, untimed.parent, untimed.count);
         }
         if intervals.needs_ticks() {
@@ -207,7 +158,7 @@ impl<'a> Device<'a> {
                 };
             }
         }
-        let (engine, handle) = (&self.engine, &self.shared.handle);
+        let (engine, handle) = (&self.seat.engine, &self.shared.handle);
         let exported = scopes.len();
         scopes.append(&mut only_busy);
         // Every query was reset for this very batch, so none can hold an earlier run's ticks.
@@ -217,8 +168,8 @@ impl<'a> Device<'a> {
         engine.apportion(&mut scopes);
         if !self.shared.is_replay {
             let mut tally = lock(&self.shared.tally);
-            tally.add_work(self.card, &scopes, now_ns());
-            tally.add_work(self.card, &only_busy, now_ns());
+            tally.add_work(self.seat.card, &scopes, now_ns());
+            tally.add_work(self.seat.card, &only_busy, now_ns());
         }
         if scopes.is_empty() {
             return;
@@ -232,25 +183,15 @@ impl<'a> Device<'a> {
         }
     }
 
-    fn count(&mut self, cause: Loss, count: u64) {
-        match self.untimed.iter_mut().find(|(known, _)| *known == cause) {
-            Some((_, total)) => *total += count,
-            None => self.untimed.push((cause, count)),
-        }
-    }
-
-    /// When the oldest work that is still on the device was submitted, on the layer's clock.
     pub fn unfinished_since_ns(&self) -> Option<u64> {
         let oldest_ns = self.pending.values().map(|it| it.submitted_ns).min()?;
         Some(self.shared.offset.undo(oldest_ns))
     }
 
-    /// Whether [`idle`](Self::idle) may yet have something to do, even if nothing more arrives.
     pub fn awaits_time(&self) -> bool {
-        self.parents.awaits_time() || !self.untimed.is_empty()
+        self.parents.awaits_time() || !self.losses.counts.is_empty()
     }
 
-    /// For when nothing has arrived for a while.
     pub fn idle(&mut self) {
         self.parents.idle();
         self.emit_due(false);
@@ -258,22 +199,18 @@ impl<'a> Device<'a> {
 
     fn emit_due(&mut self, is_last: bool) {
         self.parents.emit_due(is_last);
-        if !self.shared.is_replay && (is_last || now_ns() >= self.count_due_ns) {
-            self.count_due_ns = now_ns() + COUNT_INTERVAL_NS;
-            for (cause, count) in self.untimed.drain(..) {
-                self.engine.count_lost(count, cause);
-            }
+        if !self.shared.is_replay {
+            self.losses.report_if_due(&self.seat.engine, is_last);
         }
     }
 
-    /// Returns how much work has no time, by cause. The replay's window ends at `end_ns`.
     pub fn close_replay(mut self, end_ns: u64) -> Vec<(Loss, u64)> {
         let end_ns = self.shared.offset.apply(end_ns);
         self.pending.retain(|_, it| it.submitted_ns < end_ns);
         let unfinished = self.give_up_pending();
-        self.count("the device had not finished them in time", unfinished);
+        self.losses.count(UNFINISHED_IN_REPLAY, unfinished);
         self.emit_due(true);
-        self.untimed
+        self.losses.counts
     }
 
     /// Returns how much work the batches had that are still on the device.
@@ -285,7 +222,7 @@ impl<'a> Device<'a> {
                 if !matches!(entry.role, Role::Group) {
                     let count = entry.work.dispatches.count.max(1).into();
                     unfinished += count;
-                    self.engine.note_untimed(
+                    self.seat.engine.note_untimed(
                         &self.shared.handle,
                         tree.parent_of(index).clone(),
                         count,
@@ -297,29 +234,18 @@ impl<'a> Device<'a> {
     }
 
     pub fn close(mut self, ending: Ending) {
-        let mut unfinished = self.give_up_pending();
-        let cause = match ending {
-            Ending::Cut { total_work } => {
-                unfinished += total_work.saturating_sub(self.known_work);
-                FELL_BEHIND
-            }
-            _ if self.is_lost => loss::DEVICE_LOST,
-            _ => "the program ended before the device had finished them",
+        let cause = if self.is_lost {
+            loss::DEVICE_LOST
+        } else {
+            UNFINISHED_AT_END
         };
-        if ending == Ending::Unknown {
-            self.shared.handle.say(format!(
-                "the stream from {} may have been cut, so more GPU work may be missing than is \
-                 counted",
-                self.parents.program.escape_debug()
-            ));
-        }
-        self.count(cause, unfinished);
+        let unfinished = (cause, self.give_up_pending());
+        (self.losses).count_end(self.shared, &self.parents.program, ending, unfinished);
         self.emit_due(true);
-        self.engine.report_total();
         // A server need not have had a sampled request.
         let is_unused = !self.has_work && !self.shared.has_proxy();
-        self.engine.retire(is_unused.then_some(UNUSED));
-        lock(&self.shared.devices)[self.number].1 = false;
+        self.shared
+            .leave_seat(&self.seat, is_unused.then_some(UNUSED));
     }
 }
 

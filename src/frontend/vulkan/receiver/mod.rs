@@ -2,6 +2,7 @@
 //!
 //! Each device of each traced process has a connection and a thread (`listener`, `stream`), and an engine
 //! (`device`). A batch becomes scopes when it is submitted (`intervals`), and spans when its ticks arrive.
+//! A process that uses `cuda` has one connection for all its devices. Either is a `feed`.
 //! Work that the program gives no parent goes under the proxy's `requests`, or gets a trace for its frame
 //! or burst (`parents`).
 //!
@@ -11,13 +12,16 @@
 mod bursts;
 mod clock;
 mod control;
+mod cuda;
 mod demand;
 mod device;
 mod exchange;
+mod feed;
 mod history;
 mod intervals;
 mod listener;
 mod live;
+mod losses;
 mod overlap;
 mod parents;
 mod replay;
@@ -32,7 +36,7 @@ use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use clock::monotonic_ns;
 pub use control::Connection;
@@ -86,6 +90,8 @@ pub struct Outcome {
     pub devices: Vec<DeviceRow>,
     /// How many passed through the proxy.
     pub requests: u64,
+    /// A process has been told why it cannot have CUPTI.
+    pub has_refusal: bool,
     /// The whole run, or its end.
     pub recording: Recording,
 }
@@ -139,7 +145,7 @@ impl Receiver {
         };
         // A reader that goes away or stalls has its own error to give.
         let serve_control = move |socket: &UnixStream| _ = control::serve(socket, &for_control);
-        let untraced = "a Vulkan device is not being traced";
+        let untraced = "a device is not being traced";
         let unserved = "tenzr top or tenzr capture cannot be served";
         Ok(Self {
             live,
@@ -171,6 +177,7 @@ impl Receiver {
         Outcome {
             devices,
             requests: lock(&live.shared.tally).total_requests,
+            has_refusal: live.shared.has_refusal.load(Relaxed),
             recording: Recording { facts, entries },
         }
     }

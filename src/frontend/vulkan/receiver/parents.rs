@@ -19,7 +19,7 @@ pub(super) struct Parents<'a> {
     shared: &'a Shared,
     pub program: Arc<str>,
     /// The device's.
-    ordinal: u32,
+    pub ordinal: u32,
     pub bursts: Bursts,
     pub shared_work: SharedWork,
     /// When the current frame began, and whether it has sampled work.
@@ -49,7 +49,7 @@ impl<'a> Parents<'a> {
     }
 
     /// Ends the burst or the batch that work at this time would not belong to.
-    fn advance(&mut self, monotonic_ns: u64) {
+    pub fn advance(&mut self, monotonic_ns: u64) {
         let shared = self.shared;
         let time_ns = shared.offset.apply(monotonic_ns);
         self.bursts.advance(time_ns);
@@ -68,6 +68,12 @@ impl<'a> Parents<'a> {
         self.advance(monotonic_ns());
     }
 
+    /// Prepares for calls of [`context`](Self::context), with the requests of the last [`advance`](Self::advance).
+    pub fn begin_launch(&mut self, monotonic_ns: u64) {
+        self.submitted_ns = self.shared.offset.apply(monotonic_ns);
+        self.is_in_burst = false;
+    }
+
     /// Prepares for a batch's calls of [`context`](Self::context). Returns whether it has made pieces of
     /// work of its unsampled stretches.
     ///
@@ -75,9 +81,8 @@ impl<'a> Parents<'a> {
     /// Then nothing is known of it but its time, which still belongs to that request.
     pub fn begin_batch(&mut self, batch: &mut Batch) -> bool {
         self.advance(batch.submitted_ns);
-        self.submitted_ns = self.shared.offset.apply(batch.submitted_ns);
+        self.begin_launch(batch.submitted_ns);
         self.frame_start_ns.get_or_insert(self.submitted_ns);
-        self.is_in_burst = false;
         let has_sampled_request = self.in_flight.iter().any(|it| it.context.is_sampled());
         let is_wanted = self.shared.is_replay || (has_sampled_request && !batch.may_have_parents);
         if !is_wanted || !batch.events.contains(&Event::Unsampled) {
@@ -92,14 +97,15 @@ impl<'a> Parents<'a> {
         true
     }
 
-    /// What work hangs under to which the program has given this parent, if that is sampled.
-    pub fn context(&mut self, given: Answer, engine: &Engine) -> Option<SpanContext> {
+    /// What work hangs under to which the program has given this parent, if that is sampled. The engine is
+    /// that of the work's device, if that is known yet.
+    pub fn context(&mut self, given: Answer, engine: Option<&Engine>) -> Option<SpanContext> {
         let context = self.find(given, engine);
         self.is_frame_sampled |= context.is_some();
         context
     }
 
-    fn find(&mut self, given: Answer, engine: &Engine) -> Option<SpanContext> {
+    fn find(&mut self, given: Answer, engine: Option<&Engine>) -> Option<SpanContext> {
         let (shared, handle) = (self.shared, &self.shared.handle);
         let held = |context| Some(handle.spans().held(context)).filter(SpanContext::is_sampled);
         if let Some(mut context) = context_of(given) {
@@ -115,7 +121,10 @@ impl<'a> Parents<'a> {
             }
             Parentless::UnderRequests | Parentless::InBursts => {
                 self.is_in_burst = true;
-                (self.bursts).context(self.submitted_ns, || engine.sampled_parent(handle))
+                self.bursts.context(self.submitted_ns, || match engine {
+                    Some(engine) => engine.sampled_parent(handle),
+                    None => handle.spans().parent_for_gpu_work(),
+                })
             }
         }
     }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::super::wire::{Event, Granularity, Kind, Message, Wire};
-use super::device::Device;
+use super::feed::Feed;
 use super::history::Entry;
 use super::live::Live;
 use super::requests::Request;
@@ -185,26 +185,28 @@ fn play(shared: &Shared, entries: Vec<Entry>, end_ns: u64) -> Result<Vec<(String
         timeline.forget_ended(until_ns);
     };
 
-    let mut devices = HashMap::<u128, Device<'_>>::default();
+    let mut feeds = HashMap::<u128, Feed<'_>>::default();
     let mut bytes_since_wait = 0;
     for entry in entries {
         let Entry::Messages(source, bytes) = entry else {
             continue;
         };
-        let device = match devices.entry(source.id) {
+        let feed = match feeds.entry(source.id) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
             hash_map::Entry::Vacant(new) => {
                 let first = Message::take(&mut source.introduction.as_slice());
-                let device = first.and_then(|first| Device::new(shared, first));
-                new.insert(device.ok_or_else(damaged)?)
+                let feed = first.and_then(|first| Feed::new(shared, first));
+                new.insert(feed.ok_or_else(damaged)?)
             }
         };
         let played = whole_messages(&bytes, |mut message| {
             if let Message::Submitted { batch } = &mut message {
                 begin_requests(batch.submitted_ns);
                 batch.events = batch.events.drain(..).flat_map(separate_runs).collect();
+            } else if let Message::Launched { launches } = &message {
+                begin_requests(launches.iter().map(|it| it.time_ns).max().unwrap_or(0));
             }
-            device.receive(message);
+            feed.receive(message);
         });
         bytes_since_wait += played.map_err(|_| damaged())?;
         if bytes_since_wait > BYTES_BETWEEN_WAITS {
@@ -214,7 +216,7 @@ fn play(shared: &Shared, entries: Vec<Entry>, end_ns: u64) -> Result<Vec<(String
     }
     begin_requests(u64::MAX);
     let mut lost = HashMap::<String, u64>::default();
-    for (cause, count) in devices.into_values().flat_map(|it| it.close_replay(end_ns)) {
+    for (cause, count) in feeds.into_values().flat_map(|it| it.close_replay(end_ns)) {
         *lost.entry(cause.into()).or_default() += count;
     }
     Ok(lost.into_iter().collect())

@@ -1,4 +1,4 @@
-//! Reads one device's messages: from its socket, and then from its overflow file.
+//! Reads one connection's messages: from its socket, and then from its overflow file.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use super::super::wire::{MAX_BACKLOG_BYTES, Message, OVERFLOW_HEADER_BYTES, Wire, overflow_path};
 use super::clock::monotonic_ns;
-use super::device::{Device, Ending};
+use super::feed::Feed;
 use super::history::{Entry, Source};
 use super::live::Live;
+use super::losses::Ending;
 use crate::sys::sync::lock;
 
 const CHUNK_BYTES: usize = 256 << 10;
-/// How often a device that sends nothing is checked, while it has a trace to end.
+/// How often a feed that sends nothing is checked, while it has a trace to end.
 const IDLE_TICK: Duration = Duration::from_millis(100);
 
 /// The bytes do not make a message.
@@ -24,7 +25,7 @@ pub(super) struct Damaged;
 struct Stream<'a> {
     live: &'a Live,
     /// Both are `None` until the first message.
-    device: Option<Device<'a>>,
+    feed: Option<Feed<'a>>,
     source: Option<Arc<Source>>,
     /// The start of a message whose end has not arrived.
     unread: Vec<u8>,
@@ -33,19 +34,19 @@ struct Stream<'a> {
 pub(super) fn serve(socket: &UnixStream, live: &Live) {
     let mut stream = Stream {
         live,
-        device: None,
+        feed: None,
         source: None,
         unread: Vec::new(),
     };
     let outcome = stream.read_socket(socket);
     let outcome = outcome.and_then(|()| stream.read_overflow());
     if outcome.is_err() {
-        let message = "a Vulkan device is no longer traced: its messages cannot be read";
+        let message = "a device is no longer traced: its messages cannot be read";
         live.shared.handle.say(message.into());
     }
-    if let Some(device) = stream.device {
-        lock(&live.history).note_unfinished(device.link_id, None);
-        device.close(outcome.unwrap_or(Ending::Unknown));
+    if let Some(feed) = stream.feed {
+        lock(&live.history).note_unfinished(feed.link_id(), None);
+        feed.close(outcome.unwrap_or(Ending::Unknown));
     }
 }
 
@@ -53,7 +54,7 @@ impl Stream<'_> {
     fn read_socket(&mut self, mut socket: &UnixStream) -> Result<(), Damaged> {
         let (mut chunk, mut timeout) = (vec![0; CHUNK_BYTES], None);
         loop {
-            let awaits_time = self.device.as_ref().is_some_and(Device::awaits_time);
+            let awaits_time = self.feed.as_ref().is_some_and(Feed::awaits_time);
             if timeout.is_some() != awaits_time {
                 timeout = awaits_time.then_some(IDLE_TICK);
                 let _ = socket.set_read_timeout(timeout);
@@ -61,8 +62,8 @@ impl Stream<'_> {
             match socket.read(&mut chunk) {
                 Ok(0) => return Ok(()),
                 Ok(length) => self.receive(&chunk[..length])?,
-                Err(error) => match (error.kind(), &mut self.device) {
-                    (io::ErrorKind::WouldBlock, Some(device)) => device.idle(),
+                Err(error) => match (error.kind(), &mut self.feed) {
+                    (io::ErrorKind::WouldBlock, Some(feed)) => feed.idle(),
                     (io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted, _) => {}
                     _ => return Ok(()),
                 },
@@ -73,17 +74,17 @@ impl Stream<'_> {
     fn receive(&mut self, bytes: &[u8]) -> Result<(), Damaged> {
         self.unread.extend_from_slice(bytes);
         let taken = whole_messages(&self.unread, |message| {
-            if let Some(device) = &mut self.device {
-                return device.receive(message);
+            if let Some(feed) = &mut self.feed {
+                return feed.receive(message);
             }
             let mut introduction = Vec::new();
             message.put(&mut introduction);
-            self.device = Device::new(&self.live.shared, message);
-            let id = self.device.as_ref().map(|device| device.link_id);
+            self.feed = Feed::new(&self.live.shared, message);
+            let id = self.feed.as_ref().map(Feed::link_id);
             self.source = id.map(|id| Arc::new(Source { id, introduction }));
         })?;
         if let Some(source) = self.source.clone().filter(|_| taken != 0) {
-            let since_ns = self.device.as_ref().and_then(Device::unfinished_since_ns);
+            let since_ns = self.feed.as_ref().and_then(Feed::unfinished_since_ns);
             let messages = self.unread[..taken].into();
             let mut history = lock(&self.live.history);
             history.note_unfinished(source.id, since_ns);
@@ -94,10 +95,10 @@ impl Stream<'_> {
     }
 
     fn read_overflow(&mut self) -> Result<Ending, Damaged> {
-        let Some(device) = &self.device else {
+        let Some(feed) = &self.feed else {
             return Ok(Ending::Unknown);
         };
-        let path = overflow_path(&self.live.folder, device.link_id);
+        let path = overflow_path(&self.live.folder, feed.link_id());
         let Ok(mut file) = File::open(&path) else {
             return Ok(Ending::Unknown);
         };

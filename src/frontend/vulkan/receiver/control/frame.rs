@@ -13,7 +13,7 @@ use super::super::tally::Snapshot;
 
 /// A run can outlive an upgrade of the command. The number rises with any change to these frames or to
 /// the layer's messages.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 /// How long either end waits for the other, which may have been stopped.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_LINE_BYTES: u64 = 1 << 20;

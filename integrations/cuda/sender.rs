@@ -1,0 +1,176 @@
+//! The thread that passes launches and records on to the command, and the same for the process's exit.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::session::{self, News};
+use super::{devices, outbox};
+use crate::exit;
+use crate::link::Link;
+use crate::sys::{self, lock};
+use crate::wire::{CudaDevice, Message};
+
+/// The command has to hear of a launch before its request's summary is written.
+const SEND_PERIOD: Duration = Duration::from_millis(10);
+/// By itself CUPTI hands back only full buffers, so it is asked for the others this often.
+const SENDS_PER_FLUSH: u32 = 5;
+const MAX_DROPPED_RANGES: usize = 64;
+
+/// The id of the process that CUPTI was started in.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+static STATE: Mutex<State> = Mutex::new(State::Unconnected);
+
+enum State {
+    /// The driver can name its devices only once `cuInit` has returned.
+    Unconnected,
+    Connected(Sender),
+    Over,
+}
+
+struct Sender {
+    link: Link,
+    total_launches: u64,
+    /// Those that are yet to be reported.
+    dropped_launches: u64,
+    /// The ranges of their ids. Their records are left out too, since they have been counted as lost.
+    dropped_ids: VecDeque<(u32, u32)>,
+}
+
+pub fn start() {
+    PROCESS.store(std::process::id(), Relaxed);
+    exit::run_at_exit(&exit::FOR_CUDA, |_| finish());
+    sys::spawn("tenzr-cuda", run);
+}
+
+pub fn is_in_this_process() -> bool {
+    PROCESS.load(Relaxed) == std::process::id()
+}
+
+/// The command says it, since the program's standard error is not tenzr's to write to.
+pub fn report_refusal(why: &str) {
+    if let Some(mut link) = connect(Vec::new()) {
+        link.push(&Message::NoCupti { why: why.into() });
+        link.finish(0);
+    }
+}
+
+fn connect(devices: Vec<CudaDevice>) -> Option<Link> {
+    let mut link = Link::connect()?;
+    link.push(&Message::Cuda {
+        program: sys::program_name(),
+        devices,
+        link_id: link.id,
+    });
+    Some(link)
+}
+
+fn run() {
+    loop {
+        outbox::wait_for_news();
+        let mut is_busy = true;
+        while is_busy {
+            for _ in 0..SENDS_PER_FLUSH {
+                if !send(&mut lock(&STATE), &News::default()) {
+                    return session::end();
+                }
+                std::thread::sleep(SEND_PERIOD);
+            }
+            // The exit waits for this, so that no flush runs into the driver's teardown.
+            let mut state = lock(&STATE);
+            if matches!(*state, State::Over) {
+                return;
+            }
+            let news = session::with(|session| session.collect(0)).unwrap_or_default();
+            send(&mut state, &news);
+            is_busy =
+                news.is_busy || matches!(&*state, State::Connected(it) if it.link.has_backlog());
+        }
+    }
+}
+
+/// Returns false if the command has gone.
+fn send(state: &mut State, news: &News) -> bool {
+    if let State::Unconnected = state {
+        *state = connect(devices::list().unwrap_or_default()).map_or(State::Over, |link| {
+            State::Connected(Sender {
+                link,
+                total_launches: 0,
+                dropped_launches: 0,
+                dropped_ids: VecDeque::new(),
+            })
+        });
+    }
+    match state {
+        State::Connected(sender) => sender.send(news),
+        // At the exit, CUPTI is best left as it is.
+        State::Unconnected | State::Over => !is_in_this_process(),
+    }
+}
+
+fn finish() {
+    if !is_in_this_process() {
+        return;
+    }
+    let mut state = lock(&STATE);
+    if matches!(*state, State::Over) {
+        return;
+    }
+    send(&mut state, &session::collect_at_exit());
+    PROCESS.store(0, Relaxed);
+    if let State::Connected(mut sender) = std::mem::replace(&mut *state, State::Over) {
+        sender.report_dropped();
+        sender.link.finish(sender.total_launches);
+    }
+}
+
+impl Sender {
+    fn send(&mut self, news: &News) -> bool {
+        let outbox::Contents {
+            launches,
+            records,
+            mut dropped,
+        } = outbox::take();
+        self.total_launches += dropped.count + launches.len() as u64;
+        if !self.link.has_backlog() {
+            self.report_dropped();
+        }
+        let message = Message::Launched { launches };
+        if let Message::Launched { launches } = &message
+            && !launches.is_empty()
+            && !self.link.offer(&message)
+        {
+            launches.iter().for_each(|launch| dropped.add(launch));
+        }
+        self.dropped_launches += dropped.count;
+        self.dropped_ids.extend(dropped.ids);
+        if self.dropped_ids.len() > MAX_DROPPED_RANGES {
+            self.dropped_ids.pop_front();
+        }
+        for mut records in records {
+            for &(least, greatest) in &self.dropped_ids {
+                records
+                    .records
+                    .retain(|it| !(least..=greatest).contains(&it.correlation));
+            }
+            self.link.offer(&Message::Recorded { records });
+        }
+        if news.dropped_records != 0 {
+            let count = news.dropped_records;
+            self.link.offer(&Message::CuptiDropped { count });
+        }
+        if news.gap_ns != 0 {
+            let duration_ns = news.gap_ns;
+            self.link.offer(&Message::GaveWay { duration_ns });
+        }
+        self.link.flush(self.total_launches)
+    }
+
+    fn report_dropped(&mut self) {
+        let count = std::mem::take(&mut self.dropped_launches);
+        if count != 0 {
+            self.link.push(&Message::Dropped { count });
+        }
+    }
+}
