@@ -13,8 +13,8 @@ const SOURCES: [&str; 8] = [
     "integrations/vulkan",
     "src/frontend/mesa.rs",
     "src/frontend/naming",
-    "src/frontend/vulkan/abi.rs",
-    "src/frontend/vulkan/wire.rs",
+    "src/frontend/run/abi.rs",
+    "src/frontend/run/wire.rs",
     "src/gpu/sharing",
     "src/sys/import/loaded.rs",
 ];
@@ -35,7 +35,7 @@ fn main() {
         ("explicit_scopes", has("WGPU_30") || has("CUDA")),
         // The front ends that wait for a device's results in this process.
         ("gpu_readback", has_wgpu || has("CUDA")),
-        ("vulkan_receiver", has_receiver),
+        ("run_receiver", has_receiver),
     ] {
         println!("cargo::rustc-check-cfg=cfg({name})");
         if is_on {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 pub use crate::analysis::units::{counted, duration};
 use crate::device::Began;
-pub use crate::frontend::vulkan;
+pub use crate::frontend::run;
 #[cfg(feature = "wgpu-30-auto")]
 pub use crate::frontend::wgpu_30::auto::traced_adapter;
 use crate::marker::{Parent, RangeId};
@@ -36,7 +36,7 @@ pub fn trace_file(handle: &Handle) -> Option<&std::path::Path> {
 pub fn offer_parent(current: fn() -> Option<Parent>) -> bool {
     static CURRENT: std::sync::OnceLock<fn() -> Option<Parent>> = std::sync::OnceLock::new();
     CURRENT.get_or_init(|| current);
-    vulkan::offer_at_submits(|| Some(CURRENT.get()?()?.context.up_to_date()))
+    run::offer_at_submits(|| Some(CURRENT.get()?()?.context.up_to_date()))
 }
 
 /// Gives `halt_program` a thread of its own when a signal is about to end the process. There it can

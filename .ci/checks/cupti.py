@@ -65,7 +65,9 @@ def check_replay(tenzr: str, jaeger: Jaeger, folder: Path, cupti: Path, work: li
     [trace] = jaeger.traces(service, spans=len(devices), raw=True)
     for device in devices:
         own = [it for it in work if it.device == device]
-        summaries = [it for it in trace if it.name == SUMMARY and it.tags["gpu.device.id"] == device]
+        summaries = [
+            it for it in trace if it.name == SUMMARY and it.tags["gpu.device.id"] == device
+        ]
         busy_us = sum(it.tags["gpu.busy_us"] for it in summaries)
         expected_us = union_ns((it.start_ns, it.end_ns) for it in own) / 1000
         assert abs(busy_us - expected_us) <= 1, (device, busy_us, expected_us)
@@ -88,7 +90,9 @@ def main() -> None:
         for version, cupti in cuptis.items():
             headers = cupti.parents[1] / "targets/x86_64-linux/include"
             driver = cuda.build_mocks(folder, f"-I{headers}", f"-DREAL_HEADERS={RELEASES[version]}")
-            run("cc", f"-I{cuda.MOCKS}", "-o", folder / "replay", cuda.PROGRAMS / "replay.c", driver)
+            run(
+                "cc", f"-I{cuda.MOCKS}", "-o", folder / "replay", cuda.PROGRAMS / "replay.c", driver
+            )
             for file in ("kineto_h100_bert_small", "nsys_h100_2gpu"):
                 work = [it for key, step in recorded.items() if key.startswith(file) for it in step]
                 count = check_replay(tenzr, jaeger, folder, cupti, work)

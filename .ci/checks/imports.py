@@ -12,7 +12,7 @@ from pathlib import Path
 from support.process import ROOT, passed
 
 SOURCE = ROOT / "src"
-CRATES = ["src", "src/bin/tenzr", "integrations/vulkan", "bindings/python/src"]
+CRATES = ["src", "src/bin/tenzr", "integrations/vulkan", "integrations/cuda", "bindings/python/src"]
 ROOTS = ["mod", "lib", "main"]
 LEVELS = [
     ["error"],

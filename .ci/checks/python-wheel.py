@@ -29,7 +29,13 @@ EXPECTED = {("train", None): 1, ("step", "train"): STEPS} | {
 
 def check_types(python: Path, tools: Path, folder: Path) -> None:
     mypy = (python, "-m", "mypy", "--strict", "--cache-dir", tools / "mypy-cache")
-    sources = ("python/tenzr_profiler", "examples/train.py", "backend", "benches", "tests/programs.py")
+    sources = (
+        "python/tenzr_profiler",
+        "examples/train.py",
+        "backend",
+        "benches",
+        "tests/programs.py",
+    )
     show(*mypy, *(BINDINGS / it for it in sources), cwd=folder)
     show(python, "-m", "mypy.stubtest", "tenzr_profiler", cwd=folder)
     # The ruff step of .ci/run does not look at stubs.

@@ -77,7 +77,9 @@ def check_calls(python: Path, jaeger: Jaeger, folder: Path) -> None:
     passed("ranges compile with fullgraph=True, and a profile's operators are under the request")
 
     file = data_folder() / "traces/kineto_mi300_sglang_decode.json.gz"
-    send = "import sys, tenzr_profiler as tp\nwith tp.annotate('step'): tp.send_profile(sys.argv[1])"
+    send = (
+        "import sys, tenzr_profiler as tp\nwith tp.annotate('step'): tp.send_profile(sys.argv[1])"
+    )
     run(python, "-c", send, file, env=jaeger.environment("amd"), cwd=folder)
     [trace] = jaeger.traces("amd", spans=555, raw=True)
     assert named(trace, file.name).parent == named(trace, "step").id

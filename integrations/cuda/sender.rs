@@ -18,7 +18,7 @@ const SEND_PERIOD: Duration = Duration::from_millis(10);
 const SENDS_PER_FLUSH: u32 = 5;
 const MAX_DROPPED_RANGES: usize = 64;
 
-/// The id of the process that CUPTI was started in.
+/// The id of the process that CUPTI was started in, until that ends.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 static STATE: Mutex<State> = Mutex::new(State::Unconnected);
 
@@ -73,7 +73,11 @@ fn run() {
         while is_busy {
             for _ in 0..SENDS_PER_FLUSH {
                 if !send(&mut lock(&STATE), &News::default()) {
-                    return session::end();
+                    // At the exit, CUPTI is best left as it is.
+                    if is_in_this_process() {
+                        session::end();
+                    }
+                    return;
                 }
                 std::thread::sleep(SEND_PERIOD);
             }
@@ -90,7 +94,7 @@ fn run() {
     }
 }
 
-/// Returns false if the command has gone.
+/// Returns false if the command has gone, or the process is ending.
 fn send(state: &mut State, news: &News) -> bool {
     if let State::Unconnected = state {
         *state = connect(devices::list().unwrap_or_default()).map_or(State::Over, |link| {
@@ -104,12 +108,12 @@ fn send(state: &mut State, news: &News) -> bool {
     }
     match state {
         State::Connected(sender) => sender.send(news),
-        // At the exit, CUPTI is best left as it is.
-        State::Unconnected | State::Over => !is_in_this_process(),
+        State::Unconnected | State::Over => false,
     }
 }
 
-fn finish() {
+#[unsafe(export_name = "tenzr_finish_cuda")]
+extern "C" fn finish() {
     if !is_in_this_process() {
         return;
     }

@@ -29,7 +29,7 @@
     )
 )]
 
-#[path = "../../src/frontend/vulkan/abi.rs"]
+#[path = "../../src/frontend/run/abi.rs"]
 mod abi;
 #[path = "../cuda/mod.rs"]
 mod cuda;
@@ -41,7 +41,7 @@ mod mesa;
 mod naming;
 #[path = "../../src/gpu/sharing/mod.rs"]
 mod sharing;
-#[path = "../../src/frontend/vulkan/wire.rs"]
+#[path = "../../src/frontend/run/wire.rs"]
 mod wire;
 
 mod barriers;

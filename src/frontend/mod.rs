@@ -5,11 +5,11 @@ mod blocked;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 pub mod engine;
-#[cfg(any(traced_instance, vulkan_receiver))]
+#[cfg(any(traced_instance, run_receiver))]
 mod labels;
 #[cfg(wgpu)]
 mod mesa;
-#[cfg(any(traced_instance, vulkan_receiver))]
+#[cfg(any(traced_instance, run_receiver))]
 #[cfg_attr(
     not(all(feature = "wgpu-30-auto", feature = "cli", target_os = "linux")),
     allow(dead_code, unused_imports, reason = "each of the two uses a part")
@@ -21,9 +21,9 @@ mod physical_device;
 mod query_sets;
 #[cfg(wgpu)]
 mod rendering;
-#[cfg(any(traced_instance, vulkan_receiver))]
+pub mod run;
+#[cfg(any(traced_instance, run_receiver))]
 mod tree;
-pub mod vulkan;
 #[cfg(feature = "wgpu-30")]
 #[path = "wgpu/mod.rs"]
 pub mod wgpu_30;

@@ -15,7 +15,7 @@ pub(crate) struct DeviceUuid(Box<str>);
 
 impl DeviceUuid {
     /// `None` for all zeros, which is what a driver without a UUID leaves.
-    #[cfg(any(gpu_readback, vulkan_receiver))]
+    #[cfg(any(gpu_readback, run_receiver))]
     pub fn new(bytes: [u8; 16]) -> Option<Self> {
         if bytes == [0; 16] {
             return None;

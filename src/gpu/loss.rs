@@ -3,7 +3,7 @@
 pub(crate) type Loss = &'static str;
 
 pub(crate) const NO_RESULTS: Loss = "their results did not arrive in time";
-#[cfg(any(wgpu, vulkan_receiver))]
+#[cfg(any(wgpu, run_receiver))]
 pub(crate) const DEVICE_LOST: Loss = "the device was lost";
 #[cfg(wgpu)]
 pub(crate) const NEVER_SUBMITTED: Loss = "their encoder was never submitted";

@@ -23,7 +23,7 @@ mod counter;
 pub(crate) mod describe;
 mod device;
 mod engine;
-#[cfg(any(traced_instance, vulkan_receiver))]
+#[cfg(any(traced_instance, run_receiver))]
 mod groups;
 mod labels;
 pub(crate) mod loss;
@@ -35,7 +35,7 @@ pub(crate) mod own_queries;
 mod placement;
 mod scope;
 mod selection;
-#[cfg(any(traced_instance, vulkan_receiver))]
+#[cfg(any(traced_instance, run_receiver))]
 #[cfg_attr(
     not(traced_instance),
     expect(dead_code, unused_imports, reason = "the layer plans the groups")
@@ -46,20 +46,20 @@ mod stats;
 mod submissions;
 
 pub(crate) use collector::{Backend, Collector, CollectorGuard, Round};
-#[cfg(any(traced_instance, vulkan_receiver))]
+#[cfg(any(traced_instance, run_receiver))]
 pub(crate) use counter::ClockReading;
 pub(crate) use device::DeviceInfo;
 pub(crate) use engine::Engine;
 pub(crate) use loss::Loss;
 pub(crate) use placement::Storage;
-#[cfg(any(wgpu, vulkan_receiver))]
+#[cfg(any(wgpu, run_receiver))]
 pub(crate) use scope::Fault;
 pub use scope::{Direction, ScopeKind};
 pub(crate) use scope::{Scope, Timing, Window, Work};
 pub use stats::{GpuStats, KernelStats};
-#[cfg(any(gpu_readback, vulkan_receiver))]
+#[cfg(any(gpu_readback, run_receiver))]
 pub(crate) use {device::DeviceUuid, scope::Dispatches};
-#[cfg(vulkan_receiver)]
+#[cfg(run_receiver)]
 pub(crate) use {groups::scope_for_all, scope::Edges, scope::LongGroup};
 
 #[cfg(test)]

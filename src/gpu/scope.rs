@@ -41,7 +41,7 @@ pub enum Direction {
 
 impl Direction {
     /// Each argument says whether that end is memory which the host maps.
-    #[cfg(any(wgpu, vulkan_receiver))]
+    #[cfg(any(wgpu, run_receiver))]
     pub(crate) fn of_copy(from_host: bool, to_host: bool) -> Self {
         match (from_host, to_host) {
             (_, true) => Self::GpuToCpu,
@@ -90,7 +90,7 @@ pub(crate) struct Work {
     /// stays out of histograms and of its label's history.
     pub estimated: Edges,
     /// For a member of a group, how long it usually takes. With zero, it gets what the others leave over.
-    #[cfg_attr(not(any(traced_instance, vulkan_receiver)), expect(dead_code))]
+    #[cfg_attr(not(any(traced_instance, run_receiver)), expect(dead_code))]
     pub expected_ns: u32,
     /// How many more runs of the same kernel in its group it stands for. It has their time and dispatches.
     pub repeats: u32,
@@ -121,7 +121,7 @@ impl Work {
         }
     }
 
-    #[cfg(any(traced_instance, vulkan_receiver))]
+    #[cfg(any(traced_instance, run_receiver))]
     pub fn of(dispatches: Dispatches) -> Self {
         Self {
             dispatches,
@@ -151,7 +151,7 @@ impl Edges {
 
 /// A scope's part in a group of short kernels that took far longer than expected.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(not(any(traced_instance, vulkan_receiver)), expect(dead_code))]
+#[cfg_attr(not(any(traced_instance, run_receiver)), expect(dead_code))]
 pub(crate) enum LongGroup {
     /// It is counted, but its share says too little for a span. A CUDA graph's nodes are marked so too.
     Member,
@@ -170,7 +170,7 @@ pub(crate) struct Dispatches {
 impl Dispatches {
     /// One dispatch of so many workgroups. `None` is for one that takes its size from a buffer.
     #[inline]
-    #[cfg(any(gpu_readback, vulkan_receiver))]
+    #[cfg(any(gpu_readback, run_receiver))]
     pub fn one(size: Option<[u32; 3]>) -> Self {
         let product = |size: [u32; 3]| size.into_iter().map(u64::from).fold(1, u64::saturating_mul);
         Self {
@@ -180,7 +180,7 @@ impl Dispatches {
         }
     }
 
-    #[cfg(any(wgpu, vulkan_receiver))]
+    #[cfg(any(wgpu, run_receiver))]
     pub fn add(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
         self.workgroups = self.workgroups.saturating_add(other.workgroups);
@@ -198,7 +198,7 @@ pub(crate) enum Timing {
         window: Window,
     },
     /// It lies between the same two timestamps as the work before it, with which it forms a group.
-    #[cfg(any(traced_instance, vulkan_receiver))]
+    #[cfg(any(traced_instance, run_receiver))]
     Shared,
     /// On the host's clock.
     Placed(Interval),
@@ -206,7 +206,7 @@ pub(crate) enum Timing {
     #[default]
     Untimed,
     /// It should have been timed, and no reading came back.
-    #[cfg_attr(not(any(gpu_readback, vulkan_receiver)), expect(dead_code))]
+    #[cfg_attr(not(any(gpu_readback, run_receiver)), expect(dead_code))]
     Lost,
     Invalid(Fault),
 }
@@ -227,7 +227,7 @@ impl Timing {
     }
 
     /// For work whose times the driver has put on the host's clock already.
-    #[cfg(vulkan_receiver)]
+    #[cfg(run_receiver)]
     pub fn on_device(start_ns: u64, end_ns: u64) -> Self {
         Self::Placed(Interval {
             start_ns,

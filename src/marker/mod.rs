@@ -91,7 +91,7 @@ pub fn resume_thread(thread_id: u64) {
 
 fn set_paused(thread_id: u64, pause: bool) {
     forward::set_paused(thread_id, pause);
-    crate::frontend::vulkan::set_paused(thread_id, pause);
+    crate::frontend::run::set_paused(thread_id, pause);
     let scope = match thread_id {
         0 => PauseScope::Process,
         id => PauseScope::Thread(id),

@@ -98,7 +98,7 @@ impl Submission {
         }
     }
 
-    #[cfg(vulkan_receiver)]
+    #[cfg(run_receiver)]
     pub fn of_busy_time(device: Arc<GpuDevice>, start_ns: u64) -> Self {
         Self {
             is_only_busy_time: true,

@@ -88,6 +88,6 @@ fn start(mut builder: Builder, guarded: bool) -> Result<Started> {
         plan,
     };
     let started = Arc::new(recipe).launch(diagnostics, builder.transports, trace_file, resource)?;
-    crate::frontend::vulkan::offer_current_span(&started.handle);
+    crate::frontend::run::offer_current_span(&started.handle);
     Ok(started)
 }

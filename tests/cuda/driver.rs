@@ -23,13 +23,17 @@ pub struct Kernel(pub usize);
 #[macro_export]
 macro_rules! call {
     ($library:expr, $name:literal $(, $argument:expr)*) => {{
-        // SAFETY: the tests pass what the function takes.
-        unsafe {
-            let function = $library.get::<unsafe extern "C" fn($($crate::call!(@ $argument)),*) -> i32>($name);
-            function.unwrap()($($argument as usize),*)
-        }
+        $crate::driver::call(&$library, $name, &[$($argument as usize),*])
     }};
-    (@ $argument:expr) => { usize };
+}
+
+/// A function ignores the arguments beyond its own.
+pub fn call(library: &Library, name: &str, arguments: &[usize]) -> i32 {
+    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> i32;
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let [a, b, c, d, e] = std::array::from_fn(argument);
+    // SAFETY: the tests pass what the function takes.
+    unsafe { library.get::<Function>(name).unwrap()(a, b, c, d, e) }
 }
 
 fn ptx() -> CString {

@@ -7,7 +7,8 @@ use tracing::info_span;
 use crate::call;
 use crate::driver::{Cuda, load};
 use crate::harness::{Outcome, wait_until};
-use crate::mocks::{CUPTI, FOLDER, install_layer, on_mock};
+use crate::mock::FOLDER;
+use crate::programs::{install_layer, on_mock};
 
 fn one_kernel() {
     let cuda = Cuda::open();
@@ -42,7 +43,7 @@ fn another_tool_keeps_cupti_and_its_injection() {
 }
 
 fn mock_variable(name: &str) -> &'static AtomicI32 {
-    let cupti = Box::leak(Box::new(load(CUPTI)));
+    let cupti = Box::leak(Box::new(load("libcupti.so.13")));
     // SAFETY: the mock has an atomic `int` of that name, and stays loaded.
     unsafe { *cupti.get::<&AtomicI32>(name).unwrap() }
 }

@@ -11,5 +11,10 @@ mod support;
 mod any_gpu;
 mod driver;
 mod harm;
-mod mocks;
+mod mock;
+mod programs;
+#[path = "../run/server.rs"]
+#[allow(dead_code, reason = "the rest is for the proxy's own tests")]
+mod server;
+mod serving;
 mod work;

@@ -5,7 +5,7 @@ use tracing::info_span;
 use crate::call;
 use crate::driver::{Cuda, Kernel};
 use crate::harness::{gpu_names, gpu_spans, program_name};
-use crate::mocks::{install_layer, on_mock};
+use crate::programs::{install_layer, on_mock};
 
 #[test]
 fn copies_memsets_and_two_devices_have_their_own_spans_and_exact_sums() {

@@ -6,7 +6,6 @@ use tenzr::wgpu_30::wgpu::Backend;
 use tracing::info_span;
 
 use crate::rig::{Rig, all, mark};
-use crate::support::Span;
 
 on_each_api!(
     eighty_requests_on_eight_threads_each_get_their_own_kernels,

@@ -10,7 +10,8 @@ use std::process::{Child, Command, Output, Stdio};
 use serde_json::Value;
 
 use crate::harness::wait_until;
-use crate::server::{OK, Server, obedient};
+use crate::obedient::obedient;
+use crate::server::{OK, Server};
 
 fn tenzr(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tenzr"));

@@ -18,6 +18,7 @@ mod keep;
 mod lavapipe;
 mod looking;
 mod names;
+mod obedient;
 mod output;
 mod pause;
 mod process;

@@ -5,7 +5,8 @@ use std::net::{Shutdown, TcpListener};
 use std::time::Duration;
 
 use crate::harness::{tenzr_run, wait_until};
-use crate::server::{Call, OK, STREAM_HEAD, Server, obedient};
+use crate::obedient::obedient;
+use crate::server::{Call, OK, STREAM_HEAD, Server};
 use crate::support::Val;
 
 const GET: &str = "GET /a HTTP/1.1\r\nHost: h\r\n\r\n";

@@ -9,7 +9,8 @@ use hyper::body::Incoming;
 use hyper::client::conn::http2::{self as client, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use crate::server::{Server, obedient};
+use crate::obedient::obedient;
+use crate::server::Server;
 use crate::support::Val;
 
 fn trailers() -> HeaderMap {

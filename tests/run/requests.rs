@@ -1,7 +1,8 @@
 //! Which of the proxy's requests each kernel goes under.
 
 use crate::harness::Outcome;
-use crate::server::{OK, Server, obedient};
+use crate::obedient::obedient;
+use crate::server::{OK, Server};
 use crate::support::Span;
 
 fn is_in(span: &Span, trace: u8) -> bool {

@@ -29,7 +29,8 @@ def install(tools: Path, folder: Path) -> Path:
     run(tools / "bin/pip", "--python", python, "install", "--quiet", "--no-index", wheel)
     run(python, "-c", "import tenzr_profiler as tp; tp.start(); tp.mark('alone')", cwd=folder)
     [ours], [theirs] = (
-        {it.resolve() for it in venv.glob("lib/*/site-packages")} for venv in (folder / "venv", tools)
+        {it.resolve() for it in venv.glob("lib/*/site-packages")}
+        for venv in (folder / "venv", tools)
     )
     (ours / "tools.pth").write_text(str(theirs))
     return python

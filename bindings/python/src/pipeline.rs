@@ -243,6 +243,7 @@ pub fn flush(py: Python<'_>) -> PyResult<()> {
 #[pyfunction(name = "_before_exit", signature = (status))]
 #[expect(unused_variables)]
 pub fn before_exit(status: i32) {
+    __internal::run::finish_cuda();
     if let Some(pipeline) = Pipeline::existing() {
         pipeline.shut_down();
     }

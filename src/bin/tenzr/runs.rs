@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use tenzr::__internal::vulkan::Connection;
+use tenzr::__internal::run::Connection;
 
 use crate::Result;
 use crate::run::{CONTROL_SOCKET, FOLDER_PREFIX};

@@ -23,7 +23,7 @@ use crate::sys::sync::lock;
 #[derive(Debug)]
 struct State {
     clock: DeviceClock,
-    #[cfg(any(traced_instance, vulkan_receiver))]
+    #[cfg(any(traced_instance, run_receiver))]
     groups: super::groups::Groups,
     selector: Selector,
     submitter: Submitter,
@@ -96,7 +96,7 @@ impl Engine {
             pipelines: Mutex::default(),
             state: Mutex::new(State {
                 clock: DeviceClock::default(),
-                #[cfg(any(traced_instance, vulkan_receiver))]
+                #[cfg(any(traced_instance, run_receiver))]
                 groups: Default::default(),
                 selector: Selector::new(settings),
                 submitter: Submitter::default(),
@@ -206,7 +206,7 @@ impl Engine {
 
     /// Says how many bits of a timestamp count, as Vulkan's `timestampValidBits` does. Call it
     /// before the first ticks. Of several widths, the narrowest holds.
-    #[cfg_attr(not(any(traced_instance, vulkan_receiver)), expect(dead_code))]
+    #[cfg_attr(not(any(traced_instance, run_receiver)), expect(dead_code))]
     pub fn set_valid_bits(&self, valid_bits: u32) {
         lock(&self.state).clock.set_valid_bits(valid_bits);
     }
@@ -248,7 +248,7 @@ impl Engine {
 
     /// Divides the time of each [group](super::groups) among its members. Call it between
     /// [`place`](Self::place) and [`export`](Self::export). It may add scopes.
-    #[cfg(any(traced_instance, vulkan_receiver))]
+    #[cfg(any(traced_instance, run_receiver))]
     pub fn apportion(&self, scopes: &mut Vec<Scope>) {
         let mut state = lock(&self.state);
         let threshold_ns = state.selector.settings.threshold_us.saturating_mul(1_000);
@@ -256,7 +256,7 @@ impl Engine {
     }
 
     /// Counts placed scopes that are in no sampled trace towards `gpu.busy.time`.
-    #[cfg(vulkan_receiver)]
+    #[cfg(run_receiver)]
     pub fn add_busy_time(&self, handle: &Handle, scopes: &[Scope]) {
         let mut intervals = scopes
             .iter()

@@ -2,7 +2,7 @@
 
 pub(crate) mod device;
 pub(crate) mod gpu;
-#[cfg(vulkan_receiver)]
+#[cfg(run_receiver)]
 pub(crate) mod http;
 #[cfg(feature = "hardware")]
 pub(crate) mod hw;

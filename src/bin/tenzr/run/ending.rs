@@ -4,7 +4,7 @@ use std::env;
 use std::io::{self, Write};
 use std::path::Path;
 
-use tenzr::__internal::vulkan::{Outcome, Recording};
+use tenzr::__internal::run::{Outcome, Recording};
 use tenzr::__internal::{counted, duration, endpoint};
 use tenzr::Handle;
 use tenzr::format::TraceReader;

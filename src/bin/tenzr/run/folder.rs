@@ -21,7 +21,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tenzr::__internal::vulkan::{FOLDER_VARIABLE, LIBRARY, with_socket_path};
+use tenzr::__internal::run::{FOLDER_VARIABLE, LIBRARY, with_socket_path};
 
 use super::scratch::{self, Scratch, own_user};
 use crate::Result;

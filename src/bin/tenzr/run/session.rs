@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
+use tenzr::__internal::run::{Receiver, Setup};
 use tenzr::__internal::trace_file;
-use tenzr::__internal::vulkan::{Receiver, Setup};
 use tenzr::{Builder, ErrorKind, TenzrLayer};
 use tracing_subscriber::layer::SubscriberExt;
 

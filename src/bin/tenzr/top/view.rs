@@ -7,7 +7,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Widget;
-use tenzr::__internal::vulkan::{KernelRow, RequestRow, Snapshot};
+use tenzr::__internal::run::{KernelRow, RequestRow, Snapshot};
 use tenzr::__internal::{duration, printable};
 use tenzr::hardware::Device;
 
@@ -64,7 +64,7 @@ fn average_ns(kernel: &KernelRow) -> Option<u64> {
 impl View {
     fn devices(&self) -> Table {
         let columns = vec![
-            Column::name("VULKAN DEVICE"),
+            Column::name("DEVICE"),
             Column::number("BUSY NOW", 0),
             Column::number("AVERAGE", 1),
         ];

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tenzr::__internal::vulkan::{Exchange, Failure};
+use tenzr::__internal::run::{Exchange, Failure};
 
 type Polled = Poll<Option<hyper::Result<Frame<Bytes>>>>;
 

@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use tenzr::__internal::vulkan::Requests;
+use tenzr::__internal::run::Requests;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 

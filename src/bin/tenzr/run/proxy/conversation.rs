@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use http::{HeaderMap, Method, StatusCode};
-use tenzr::__internal::vulkan::{Exchange, Failure, Requests};
+use tenzr::__internal::run::{Exchange, Failure, Requests};
 
 use super::framing::{Body, Part, Reader, Unreadable};
 use super::{NOT_LISTENING, heads};

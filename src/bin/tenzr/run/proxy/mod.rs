@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use address::{Listeners, Route};
 use context::Context;
-use tenzr::__internal::vulkan::Requests;
+use tenzr::__internal::run::Requests;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 

@@ -16,7 +16,6 @@ use super::clock::monotonic_ns;
 use super::losses::{Ending, Losses, UNFINISHED_IN_REPLAY};
 use super::parents::Parents;
 use super::shared::{Seat, Shared};
-use crate::analysis::units::duration;
 use crate::gpu::{Loss, Scope, loss};
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
@@ -84,8 +83,8 @@ impl<'a> Process<'a> {
                 self.losses.count(CUPTI_DROPPED, count);
             }
             Message::GaveWay { duration_ns } => handle.warn("cupti gap", || {
-                let time = duration(duration_ns as f64 / 1e3);
-                format!("{program} had CUPTI for its own profiler for {time}, so that time is not traced")
+                let seconds = duration_ns as f64 / 1e9;
+                format!("{program} had CUPTI for its own profiler for {seconds:.1} s, so that time is not traced")
             }),
             Message::NoCupti { why } => {
                 self.shared.has_refusal.store(true, Relaxed);

@@ -68,6 +68,14 @@ pub(crate) fn set_paused(thread_id: u64, is_paused: bool) {
     }
 }
 
+/// Has the library send what CUPTI still holds, for a process that is about to skip its exit handlers.
+pub fn finish_cuda() {
+    // SAFETY: that is the type of the library's function.
+    if let Some(finish) = unsafe { library::function::<extern "C" fn()>(c"tenzr_finish_cuda") } {
+        finish();
+    }
+}
+
 #[inline(always)]
 fn answer(context: Option<SpanContext>) -> Answer {
     let context = context.unwrap_or(SpanContext::NONE);

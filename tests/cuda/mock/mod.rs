@@ -1,14 +1,8 @@
-//! Builds the mocks, and runs a program that finds them.
+//! Builds the mocks.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-
-use tracing_subscriber::prelude::*;
-
-use crate::harness::{Run, program};
-
-pub const CUPTI: &str = "libcupti.so.13";
 
 /// The folder `driver` in it has the driver alone, and `all` the rest.
 pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -49,22 +43,7 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-/// Under `--cuda`, with tenzr's default settings and the machine's driver.
-pub fn on_machine(body: impl FnOnce()) -> Run {
-    program(body).env("TENZR_GPU_TRACE_ALL", "").flag("--cuda")
-}
-
-pub fn on_mock(body: impl FnOnce()) -> Run {
-    let run = on_machine(body);
-    run.env("LD_LIBRARY_PATH", search_path())
-}
-
+/// For `LD_LIBRARY_PATH`.
 pub fn search_path() -> String {
     format!("{0}/driver:{0}/all", FOLDER.display())
-}
-
-pub fn install_layer() {
-    tracing_subscriber::registry()
-        .with(tenzr::TenzrLayer)
-        .init();
 }
