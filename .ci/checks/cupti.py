@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`tenzr run --cuda` against NVIDIA's own libraries, with no device. The real driver injects tenzr's
+"""`tenzr run --cuda` against NVIDIA's own libraries, with no device. The real driver injects the
 library, and the real CUPTI's refusal does no harm. The mock CUPTI agrees with the real headers, and
 replays published H100 traces through the real walker of records, with the right sums in Jaeger."""
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """The Python wheel, installed in a clean environment outside the checkout: its tests and types
-pass, and its example's trace reads back from Jaeger and from the `tenzr report` that it installs."""
+pass, and its example's trace reads back from Jaeger and from the command that it installs."""
 
 from __future__ import annotations
 

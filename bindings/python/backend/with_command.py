@@ -1,6 +1,6 @@
 """Builds the wheel with maturin, and puts the `tenzr` command in it.
 
-maturin builds either a module or a program. It does install what it finds in the module's data folder.
+maturin builds either a module or a program. It does install what is in the module's data folder.
 """
 
 from __future__ import annotations

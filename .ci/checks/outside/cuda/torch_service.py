@@ -17,7 +17,7 @@ otlp: Any = import_module("opentelemetry.exporter.otlp.proto.http.trace_exporter
 instrumentation: Any = import_module("opentelemetry.instrumentation.fastapi")
 
 AT_ONCE, PRODUCTS = 8, 5
-# Past 60 nested calls, PyTorch moves a backward pass to a thread of its own, as it always does on a GPU.
+# Past 60 nested calls, PyTorch moves a backward pass to a thread of its own, as it does on a GPU.
 DEPTH = 62
 
 provider = sdk.TracerProvider()
