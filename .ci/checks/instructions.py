@@ -23,9 +23,9 @@ from support.project import PROGRAMS, Project, cargo, metadata
 BUDGETS = {
     ("spans", True): ("a span", 2640),
     ("spans", False): ("an unsampled span", 810),
-    ("dispatches", True): ("a dispatch", 1700),
-    ("dispatches", False): ("an unsampled dispatch", 540),
-    ("passes", True): ("a pass with one dispatch", 4580),
+    ("dispatches", True): ("a dispatch", 1680),
+    ("dispatches", False): ("an unsampled dispatch", 490),
+    ("passes", True): ("a pass with one dispatch", 4500),
     ("passes", False): ("an unsampled pass with one dispatch", 1450),
 }
 SHORT_RUN, LONG_RUN, PIECES_IN_A_ROUND = 20, 60, 1000

@@ -74,6 +74,7 @@ def check_calls(python: Path, jaeger: Jaeger, folder: Path) -> None:
     assert named(trace, "torch.profiler").parent == request.id
     assert named(trace, "aten::mm").parent == named(trace, "aten::matmul").id
     assert named(trace, "shift").parent == request.id
+    assert named(trace, "broken").parent == named(trace, "pushed").id
     passed("ranges compile with fullgraph=True, and a profile's operators are under the request")
 
     file = data_folder() / "traces/kineto_mi300_sglang_decode.json.gz"

@@ -94,6 +94,21 @@ impl Cupti {
         CUPTI.get()
     }
 
+    /// Before CUPTI 13.2 nothing tells, and this is false. A flush succeeds even with no callbacks, whatever the
+    /// header says.
+    pub fn is_recording(&self, kind: u32) -> bool {
+        type EnabledKinds =
+            extern "C" fn(Subscriber, &mut [u32; 128], &mut u32, &mut u32) -> Status;
+        // SAFETY: that is the type in the header.
+        let list = unsafe {
+            self.library
+                .function::<EnabledKinds>(c"cuptiActivityGetEnabledKinds")
+        };
+        let (mut kinds, mut count) = ([0; 128], 0);
+        list.is_some_and(|list| list(0, &mut kinds, &mut 128, &mut count) == SUCCESS)
+            && kinds.contains(&kind)
+    }
+
     /// `request` completes "CUPTI refused to".
     pub fn check(&self, request: &str, status: Status) -> Result<(), String> {
         if status == SUCCESS {

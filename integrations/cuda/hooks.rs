@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 use super::cupti::{BufferCompleted, BufferRequested, Clock, Cupti, SUCCESS, Status};
 use super::session::{self, Session};
-use super::{buffers, sender};
+use super::{buffers, outbox};
 use crate::loaded::LoadedFile;
 use crate::sys::lock;
 
@@ -72,8 +72,7 @@ fn around(
     before: impl FnOnce(&mut Session),
     after: impl FnOnce(&mut Session),
 ) -> Status {
-    // In a forked child, the session's lock may be held for ever.
-    if !sender::is_in_this_process() {
+    if !outbox::is_running() {
         return original();
     }
     let watched = session::with(|session| {

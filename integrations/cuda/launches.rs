@@ -73,7 +73,10 @@ pub fn subscribe(cupti: &Cupti) -> Result<Subscriber, String> {
 }
 
 unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
-    let Some(role) = ROLES.get(id as usize).filter(|_| domain == DRIVER_API) else {
+    let Some(role) = ROLES
+        .get(id as usize)
+        .filter(|_| domain == DRIVER_API && outbox::is_running())
+    else {
         return;
     };
     // SAFETY: in this domain, that is what CUPTI passes.
@@ -102,8 +105,10 @@ fn note_launch(correlation: u32, role: u8) {
         Outlook::Paused
     } else if IS_GIVING_WAY.load(Relaxed) {
         Outlook::GaveWay
-    } else if role == COPIES || CAPTURES.load(Relaxed) != 0 {
+    } else if CAPTURES.load(Relaxed) != 0 {
         Outlook::MayHaveRecord
+    } else if role == COPIES {
+        Outlook::Copy
     } else {
         Outlook::WillHaveRecord
     };

@@ -1,5 +1,6 @@
 //! What CUPTI's callbacks leave for the sender's thread. It is bounded, and adding to it never waits for that thread.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use crate::sys::lock;
@@ -12,8 +13,9 @@ const MAX_BUFFERS: usize = 64;
 #[derive(Default)]
 pub struct Contents {
     pub launches: Vec<Launch>,
-    /// The command counts the launches of any that found no room.
     pub records: Vec<Records>,
+    /// Some records found no room. The command counts their launches.
+    pub has_discarded: bool,
     pub dropped: Dropped,
 }
 
@@ -44,6 +46,7 @@ static OUTBOX: Mutex<Outbox> = Mutex::new(Outbox {
     contents: Contents {
         launches: Vec::new(),
         records: Vec::new(),
+        has_discarded: false,
         dropped: Dropped {
             count: 0,
             ids: None,
@@ -53,6 +56,12 @@ static OUTBOX: Mutex<Outbox> = Mutex::new(Outbox {
     is_sender_asleep: false,
 });
 static HAS_NEWS: Condvar = Condvar::new();
+/// False in a forked child, where any lock may be held for ever, and once the process is ending.
+pub static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+
+pub fn is_running() -> bool {
+    IS_RUNNING.load(Relaxed)
+}
 
 fn add(change: impl FnOnce(&mut Contents)) {
     let mut outbox = lock(&OUTBOX);
@@ -78,6 +87,8 @@ pub fn add_records(records: Records) {
     add(|contents| {
         if contents.records.len() < MAX_BUFFERS {
             contents.records.push(records);
+        } else {
+            contents.has_discarded = true;
         }
     });
 }

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::outbox::{IS_RUNNING, is_running};
 use super::session::{self, News};
 use super::{devices, outbox};
 use crate::exit;
@@ -18,8 +19,6 @@ const SEND_PERIOD: Duration = Duration::from_millis(10);
 const SENDS_PER_FLUSH: u32 = 5;
 const MAX_DROPPED_RANGES: usize = 64;
 
-/// The id of the process that CUPTI was started in, until that ends.
-static PROCESS: AtomicU32 = AtomicU32::new(0);
 static STATE: Mutex<State> = Mutex::new(State::Unconnected);
 
 enum State {
@@ -36,16 +35,17 @@ struct Sender {
     dropped_launches: u64,
     /// The ranges of their ids. Their records are left out too, since they have been counted as lost.
     dropped_ids: VecDeque<(u32, u32)>,
+    has_discarded: bool,
 }
 
 pub fn start() {
-    PROCESS.store(std::process::id(), Relaxed);
+    extern "C" fn in_child() {
+        IS_RUNNING.store(false, Relaxed);
+    }
+    IS_RUNNING.store(true, Relaxed);
+    sys::pthread_atfork(None, None, Some(in_child));
     exit::run_at_exit(&exit::FOR_CUDA, |_| finish());
     sys::spawn("tenzr-cuda", run);
-}
-
-pub fn is_in_this_process() -> bool {
-    PROCESS.load(Relaxed) == std::process::id()
 }
 
 /// The command says it, since the program's standard error is not tenzr's to write to.
@@ -74,7 +74,7 @@ fn run() {
             for _ in 0..SENDS_PER_FLUSH {
                 if !send(&mut lock(&STATE), &News::default()) {
                     // At the exit, CUPTI is best left as it is.
-                    if is_in_this_process() {
+                    if is_running() {
                         session::end();
                     }
                     return;
@@ -103,6 +103,7 @@ fn send(state: &mut State, news: &News) -> bool {
                 total_launches: 0,
                 dropped_launches: 0,
                 dropped_ids: VecDeque::new(),
+                has_discarded: false,
             })
         });
     }
@@ -114,7 +115,7 @@ fn send(state: &mut State, news: &News) -> bool {
 
 #[unsafe(export_name = "tenzr_finish_cuda")]
 extern "C" fn finish() {
-    if !is_in_this_process() {
+    if !is_running() {
         return;
     }
     let mut state = lock(&STATE);
@@ -122,9 +123,10 @@ extern "C" fn finish() {
         return;
     }
     send(&mut state, &session::collect_at_exit());
-    PROCESS.store(0, Relaxed);
+    IS_RUNNING.store(false, Relaxed);
     if let State::Connected(mut sender) = std::mem::replace(&mut *state, State::Over) {
         sender.report_dropped();
+        sender.link.push(&Message::Flushed);
         sender.link.finish(sender.total_launches);
     }
 }
@@ -134,8 +136,10 @@ impl Sender {
         let outbox::Contents {
             launches,
             records,
+            has_discarded,
             mut dropped,
         } = outbox::take();
+        self.has_discarded |= has_discarded;
         self.total_launches += dropped.count + launches.len() as u64;
         if !self.link.has_backlog() {
             self.report_dropped();
@@ -158,7 +162,7 @@ impl Sender {
                     .records
                     .retain(|it| !(least..=greatest).contains(&it.correlation));
             }
-            self.link.offer(&Message::Recorded { records });
+            self.has_discarded |= !self.link.offer(&Message::Recorded { records });
         }
         if news.dropped_records != 0 {
             let count = news.dropped_records;
@@ -172,6 +176,9 @@ impl Sender {
     }
 
     fn report_dropped(&mut self) {
+        if std::mem::take(&mut self.has_discarded) {
+            self.link.push(&Message::Discarded);
+        }
         let count = std::mem::take(&mut self.dropped_launches);
         if count != 0 {
             self.link.push(&Message::Dropped { count });

@@ -50,6 +50,9 @@ pub struct News {
 }
 
 pub fn start(cupti: &'static Cupti, times_whole_graphs: bool) -> Result<&'static Cupti, String> {
+    if cupti.is_recording(CONCURRENT_KERNEL) {
+        return Err("its own profiler had CUPTI before CUDA was initialised".into());
+    }
     let mut session = Session {
         cupti,
         kinds: if times_whole_graphs {

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, Rw
 use crate::loaded::Symbol;
 
 type SignalSet = [u64; 16];
+type Handler = Option<extern "C" fn()>;
 
 const CLOCK_MONOTONIC: c_int = 1;
 const MAP_SHARED: c_int = 1;
@@ -24,6 +25,7 @@ const SIG_SETMASK: c_int = 2;
 
 unsafe extern "C" {
     pub safe fn atexit(handler: extern "C" fn()) -> c_int;
+    pub safe fn pthread_atfork(before: Handler, in_parent: Handler, in_child: Handler) -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
     safe fn getrlimit(resource: c_int, limits: &mut [u64; 2]) -> c_int;
     safe fn sigfillset(set: &mut SignalSet) -> c_int;

@@ -42,6 +42,37 @@ fn another_tool_keeps_cupti_and_its_injection() {
     assert_untraced(&injected.succeed(), "/nowhere/libtool.so");
 }
 
+#[test]
+fn a_profiler_that_began_before_cuda_was_initialised_keeps_cupti() {
+    let outcome = on_mock(|| {
+        let profiler = load("libprofiler.so");
+        call!(profiler, "profiler_start", false);
+        one_kernel();
+        println!("profiled: {}", call!(profiler, "profiler_stop"));
+    })
+    .succeed();
+    assert_untraced(&outcome, "its own profiler had CUPTI before");
+    assert_eq!(outcome.printed("profiled"), [1]);
+}
+
+#[test]
+fn a_crash_counts_the_kernels_and_the_copies_that_have_no_records_yet() {
+    let outcome = on_mock(|| {
+        let cuda = Cuda::open();
+        cuda.run("matmul", 3_600_000_000, 1);
+        cuda.upload(64);
+        // The sender takes the launches between any two of its flushes.
+        mock_variable("mock_flushes").store(0, SeqCst);
+        wait_until("the launches are sent", || {
+            mock_variable("mock_flushes").load(SeqCst) >= 2
+        });
+        // SAFETY: it ends the process.
+        unsafe { libc::raise(libc::SIGKILL) };
+    })
+    .outcome();
+    assert_eq!(outcome.lost_because("the program ended before CUPTI"), 2);
+}
+
 fn mock_variable(name: &str) -> &'static AtomicI32 {
     let cupti = Box::leak(Box::new(load("libcupti.so.13")));
     // SAFETY: the mock has an atomic `int` of that name, and stays loaded.

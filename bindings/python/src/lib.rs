@@ -34,7 +34,7 @@ mod _native {
         launch::{
             backward::{Backward, follow_graph_tasks},
             follow_variable, offer_parents,
-            spans::{forget_span, note_span},
+            spans::{forget_context, note_context},
             withdraw_parents,
         },
         markers::{

@@ -92,7 +92,7 @@ impl Otel {
         self.read(self.variable.get(py)?)
     }
 
-    fn read<'py>(&'static self, values: Bound<'py, PyAny>) -> PyResult<Current<'py>> {
+    pub fn read<'py>(&'static self, values: Bound<'py, PyAny>) -> PyResult<Current<'py>> {
         let (py, values) = (values.py(), values.cast_into::<PyDict>()?);
         let span = match values.get_item(&self.span_key)? {
             Some(span) if span.get_type().is(&self.span_class) => {

@@ -123,3 +123,51 @@ def test_daemon_threads_may_launch_while_the_interpreter_ends(run):
     check()
     """
     assert run(body) == 1
+
+
+def test_another_span_in_the_context_is_no_parent_and_a_generator_keeps_its_own(run):
+    body = """
+    from opentelemetry import context
+    from opentelemetry.sdk.trace import TracerProvider
+
+    tracer = TracerProvider().get_tracer("test")
+    with tracer.start_as_current_span("old") as old:
+        pass
+    context.attach(context.set_value("caller", old))
+    assert engine.submit() == 0
+
+    @tp.annotate()
+    def pieces():
+        with tracer.start_as_current_span("piece"):
+            for _ in range(2):
+                check()
+                yield
+
+    with tracer.start_as_current_span("now"):
+        for _ in pieces():
+            check()
+    """
+    assert run(body) == 4
+
+
+def test_a_child_that_is_forked_beside_launches_can_start_spans(run):
+    body = """
+    import warnings
+    from opentelemetry.sdk.trace import TracerProvider
+
+    warnings.simplefilter("ignore")
+    tracer = TracerProvider().get_tracer("test")
+
+    def launch_for_ever():
+        with tracer.start_as_current_span("request"):
+            engine.submit_for_ever()
+
+    threading.Thread(target=launch_for_ever, daemon=True).start()
+    for _ in range(100):
+        if os.fork() == 0:
+            with tracer.start_as_current_span("child"):
+                os._exit(engine.submit() != current())
+        assert os.wait()[1] == 0
+    check()
+    """
+    assert run(body) == 1

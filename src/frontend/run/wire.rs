@@ -242,6 +242,10 @@ wire! {
         /// The program's own profiler has had CUPTI for so long.
         11 => GaveWay { duration_ns: u64 },
         12 => NoCupti { why: Arc<str> },
+        /// Some records have found no room in the library.
+        13 => Discarded,
+        /// The process is ending in good order, and CUPTI has given all that it had.
+        14 => Flushed,
     }
 }
 
@@ -385,7 +389,7 @@ wire! {
     #[derive(Copy)]
     enum Outlook {
         0 => WillHaveRecord,
-        /// A copy may be empty, and while a graph is being captured, a launch may only add to that.
+        /// While a graph is being captured, a launch may only add to that.
         1 => MayHaveRecord,
         /// Its records are to be left out.
         2 => Paused,
@@ -395,6 +399,8 @@ wire! {
         4 => Failed,
         /// The command has made it up, for a record that came without one.
         5 => Unseen,
+        /// It has a record unless it is empty.
+        6 => Copy,
     }
 }
 

@@ -39,6 +39,7 @@ static size_t dropped;
 static int (*real_walker)(uint8_t *, size_t, uint8_t **);
 /* Tests set these: so many of the next records are dropped, get no times, or vanish without a trace. */
 _Atomic int mock_drop, mock_spoil, mock_vanish;
+_Atomic int mock_flushes;
 
 static uint64_t timestamp(void) {
   struct timespec time;
@@ -143,7 +144,7 @@ static void hand_back(Buffer **link, int is_forced) {
 }
 
 API(ActivityFlushAll, uint32_t flags) {
-  if (!completed) return INVALID_OPERATION;
+  mock_flushes++;
   pthread_mutex_lock(&lock);
   hand_back(&buffers, flags & FLUSH_FORCED);
   return pthread_mutex_unlock(&lock);
@@ -173,6 +174,12 @@ API(ActivityGetNumDroppedRecords, void *context, uint32_t stream, size_t *count)
   pthread_mutex_lock(&lock);
   *count = dropped, dropped = 0;
   return pthread_mutex_unlock(&lock);
+}
+
+API(ActivityGetEnabledKinds, void *handle, uint32_t *kinds, uint32_t *room, uint32_t *count) {
+  for (uint32_t kind = *count = 0; kind < sizeof is_enabled; kind++)
+    if (is_enabled[kind]) kinds[(*count)++] = kind;
+  return 0;
 }
 
 API(GetResultString, uint32_t result, const char **name) {

@@ -5,7 +5,7 @@
 
 enum { MEMCPY = 1, MEMSET = 2, KERNEL = 10, PEER_MEMCPY = 22, GRAPH_TRACE = 51 };
 enum { DRIVER_API = 1, ON_ENTRY = 0, ON_EXIT = 1, FLUSH_FORCED = 1 };
-enum { INVALID_PARAMETER = 1, INVALID_OPERATION = 7, MAX_LIMIT_REACHED = 12, MULTIPLE_SUBSCRIBERS = 39 };
+enum { INVALID_PARAMETER = 1, MAX_LIMIT_REACHED = 12, MULTIPLE_SUBSCRIBERS = 39 };
 #define FUNCTIONS(X) \
   X(cuMemsetD8_v2, 249) X(cuMemcpyHtoD_v2, 276) X(cuLaunchKernel, 307) X(cuMemcpyPeer, 318) \
   X(cuStreamEndCapture, 497) X(cuGraphLaunch, 514) X(cuStreamBeginCapture_v2, 539)

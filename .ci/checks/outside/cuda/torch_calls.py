@@ -25,8 +25,20 @@ def model(values: Any) -> Any:
     return values
 
 
+def with_breaks(values: Any) -> Any:
+    tp.range_push("pushed")
+    with tp.annotate("broken"):
+        values = values * 3
+    print(end="")
+    tp.range_pop()
+    return values
+
+
 compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
 with tp.annotate("request"):
+    request = tp.current_traceparent()
+    assert torch.compile(with_breaks, backend="aot_eager")(torch.ones(2)).tolist() == [3, 3]
+    assert tp.current_traceparent() == request
     assert compiled(torch.ones(2)).tolist() == [4, 4]
     with torch.profiler.profile() as profile:
         decorated(torch.ones(8, 8) @ torch.ones(8, 8))

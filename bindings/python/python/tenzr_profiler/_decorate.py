@@ -41,7 +41,7 @@ def _plain(function: Function, new_scope: NewScope) -> Function:
     scope = new_scope()
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if _compile.is_tracing():
+        if _compile.is_in_whole_graph():
             return function(*args, **kwargs)
         with scope:
             return function(*args, **kwargs)

@@ -22,13 +22,13 @@ def install_hooks() -> None:
         when_imported("torch", _follow_backward)
 
 
-def _note_span() -> None:
-    if (span := _native._note_span()) is None:
+def _note_context(context: object) -> None:
+    if not _native._note_context(context):
         return
     try:
-        weakref.finalize(span, _native._forget_span, id(span)).atexit = False
+        weakref.finalize(context, _native._forget_context, id(context)).atexit = False
     except TypeError:
-        _native._forget_span(id(span))
+        _native._forget_context(id(context))
 
 
 def _follow_spans(_: object) -> None:
@@ -40,13 +40,13 @@ def _follow_spans(_: object) -> None:
 
     @functools.wraps(attach)
     def watched(self: Any, context: Any) -> Any:
-        token = attach(self, context)
-        _note_span()
-        return token
+        _note_context(context)
+        return attach(self, context)
 
     ContextVarsRuntimeContext.attach = watched  # type: ignore[method-assign]
     _native._follow_variable(otel.VARIABLE)
-    _note_span()
+    otel.on_new_context = _note_context  # type: ignore[attr-defined]
+    _note_context(otel.VARIABLE.get())
 
 
 def _follow_backward(torch: Any) -> None:
@@ -56,21 +56,22 @@ def _follow_backward(torch: Any) -> None:
     address = ctypes.cast(library[_CURRENT_GRAPH_TASK], ctypes.c_void_p).value
     _native._follow_graph_tasks(address or 0)
     run = torch.autograd._engine_run_backward
+    torch.autograd._engine_run_backward = functools.wraps(run)(functools.partial(run_backward, run))
 
-    @functools.wraps(run)
-    def watched(roots: Any, *args: Any, **kwargs: Any) -> Any:
-        # Compiled autograd would take the hook into its graph.
-        compiler = sys.modules.get("torch._dynamo.compiled_autograd")
-        if getattr(compiler, "compiled_autograd_enabled", False) or torch.compiler.is_compiling():
-            return run(roots, *args, **kwargs)
-        call = _native._Backward()
-        nodes = (getattr(root, "grad_fn", None) or getattr(root, "node", None) for root in roots)
-        hooks = [node.register_prehook(call) for node in nodes if node is not None]
-        try:
-            return run(roots, *args, **kwargs)
-        finally:
-            for hook in hooks:
-                hook.remove()
-            call.end()
 
-    torch.autograd._engine_run_backward = watched
+def run_backward(run: Any, roots: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Compiled autograd would take the hook into its graph.
+    compiler = sys.modules.get("torch._dynamo.compiled_autograd")
+    if getattr(compiler, "compiled_autograd_enabled", False):
+        return run(roots, *args, **kwargs)
+    call = _native._Backward()
+    hooks = []
+    for root in roots:
+        if node := getattr(root, "grad_fn", None) or getattr(root, "node", None):
+            hooks.append(node.register_prehook(call))
+    try:
+        return run(roots, *args, **kwargs)
+    finally:
+        for hook in hooks:
+            hook.remove()
+        call.end()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any
 
@@ -26,6 +27,8 @@ VARIABLE = _find_variable()
 # A variable caches its last value without owning it. Before Python 3.12, the garbage collector can
 # close a generator in the middle of another `set`, which then discards the table that does own it.
 _last_swapped: list[Context] = []
+# Under `tenzr run`, `_launches.py` has to see each context that may become current.
+on_new_context: Callable[[Context], object] = id
 
 
 def _passed_on(name: str) -> Any:
@@ -79,7 +82,9 @@ def _live(span: Any) -> Any:
 
 def _with_span(values: Context, span: object) -> Context:
     rest = {key: value for key, value in values.items() if key != SPAN_KEY}
-    return Context(rest if span is None else {**rest, SPAN_KEY: span})
+    made = Context(rest if span is None else {**rest, SPAN_KEY: span})
+    on_new_context(made)
+    return made
 
 
 def without_stale(values: Context) -> Context:

@@ -8,8 +8,6 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
@@ -31,30 +29,15 @@ struct Layout {
 }
 
 static LAYOUT: OnceLock<Layout> = OnceLock::new();
-static IS_ENDING: AtomicBool = AtomicBool::new(false);
-static READERS: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives `visit` the value of each variable that has one. `None` on a thread with no context.
-pub fn read<const N: usize, T>(
-    variables: [*mut PyObject; N],
-    visit: impl FnOnce([Option<Object>; N]) -> T,
-) -> Option<T> {
-    let layout = LAYOUT.get()?;
-    READERS.fetch_add(1, SeqCst);
-    // SAFETY: the layout has passed its test, and the interpreter does not end while there is a reader.
-    let values = (!IS_ENDING.load(SeqCst)).then(|| unsafe { layout.values(variables) });
-    let result = values.flatten().map(visit);
-    READERS.fetch_sub(1, SeqCst);
-    result
-}
-
-pub fn stop_reading() {
-    IS_ENDING.store(true, SeqCst);
-    // A forked child can inherit a reader that will never finish.
-    let began = Instant::now();
-    while READERS.load(SeqCst) != 0 && began.elapsed() < Duration::from_millis(100) {
-        std::thread::yield_now();
-    }
+/// The value of each variable that has one. `None` on a thread with no context.
+///
+/// # Safety
+///
+/// The interpreter has not begun to free the states of its threads.
+pub unsafe fn values<const N: usize>(variables: [*mut PyObject; N]) -> Option<[Option<Object>; N]> {
+    // SAFETY: the layout has passed its test.
+    unsafe { LAYOUT.get()?.values(variables) }
 }
 
 /// Visits the objects that `object` refers to.
@@ -62,7 +45,7 @@ pub fn stop_reading() {
 /// # Safety
 ///
 /// The object is alive, and no other thread changes it.
-pub unsafe fn for_each_child<Visit: FnMut(Object)>(object: Object, mut visit: Visit) {
+unsafe fn for_each_child<Visit: FnMut(Object)>(object: Object, mut visit: Visit) {
     unsafe extern "C" fn call<Visit: FnMut(Object)>(
         child: *mut PyObject,
         visit: *mut c_void,

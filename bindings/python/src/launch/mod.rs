@@ -6,6 +6,7 @@
 
 pub mod backward;
 mod context;
+mod gate;
 pub mod spans;
 
 use std::ptr::null_mut;
@@ -30,6 +31,7 @@ pub fn offer_parents(py: Python<'_>) -> PyResult<bool> {
     if !__internal::offer_parent(current) {
         return Ok(false);
     }
+    gate::watch_forks();
     RANGE_VARIABLE.store(variable(py)?.object.as_ptr(), SeqCst);
     let is_readable = context::learn_layout(py)?;
     if !is_readable {
@@ -43,7 +45,7 @@ pub fn offer_parents(py: Python<'_>) -> PyResult<bool> {
 /// Call it before the interpreter frees the states of its threads.
 #[pyfunction(name = "_withdraw_parents")]
 pub fn withdraw_parents() {
-    context::stop_reading();
+    gate::close();
 }
 
 /// The variable has to live for good.
@@ -53,24 +55,22 @@ pub fn follow_variable(variable: &Bound<'_, PyAny>) {
 }
 
 fn current() -> Option<Parent> {
+    // SAFETY: the gate is closed before the interpreter ends.
+    gate::pass(|| unsafe { in_context() }.or_else(backward::parent))
+}
+
+/// # Safety
+///
+/// As for [`context::values`].
+unsafe fn in_context() -> Option<Parent> {
     let variables = [&RANGE_VARIABLE, &OTEL_VARIABLE].map(|it| it.load(SeqCst));
-    let in_context = context::read(variables, |[range, otel]| {
-        // SAFETY: this thread's context keeps both alive. The class is frozen, so a shared reference to its
-        // content needs no GIL, and nothing here counts references.
-        let frame = range.and_then(|range| unsafe {
-            let range = Borrowed::from_ptr(Python::assume_attached(), range.as_ptr());
-            Some(range.cast_exact::<Range>().ok()?.get().0.clone())
-        });
-        let mut span = None;
-        if let Some(values) = otel {
-            // SAFETY: the same, and OpenTelemetry's contexts cannot be changed.
-            unsafe {
-                context::for_each_child(values, |it| {
-                    span = span.take().or_else(|| spans::parent(it))
-                })
-            };
-        }
-        innermost_of(first_live(frame).as_deref(), span)
+    // SAFETY: as the caller has promised.
+    let [range, otel] = unsafe { context::values(variables) }?;
+    // SAFETY: this thread's context keeps it alive. The class is frozen, so a shared reference to its content
+    // needs no GIL, and nothing here counts references.
+    let frame = range.and_then(|range| unsafe {
+        let range = Borrowed::from_ptr(Python::assume_attached(), range.as_ptr());
+        Some(range.cast_exact::<Range>().ok()?.get().0.clone())
     });
-    in_context.flatten().or_else(backward::parent)
+    innermost_of(first_live(frame).as_deref(), otel.and_then(spans::parent))
 }

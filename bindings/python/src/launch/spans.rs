@@ -1,4 +1,6 @@
-//! The parents that OpenTelemetry's span objects stand for, by the objects' addresses.
+//! The current span of each of OpenTelemetry's contexts, by the context's address. Those cannot be changed.
+//!
+//! A context that a range has made is not here, since that range is its span.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -7,7 +9,7 @@ use pyo3::prelude::*;
 use tenzr::marker::Parent;
 
 use super::context::Object;
-use crate::otel::{Otel, Span};
+use crate::otel::Otel;
 use crate::pipeline::lock;
 
 /// Nothing else is done while it is locked, so a launch never waits for long.
@@ -18,23 +20,22 @@ pub fn parent(object: Object) -> Option<Parent> {
     known.as_deref().cloned()
 }
 
-/// Notes the SDK's current span. Returns it if it is new, and `_forget_span` is then to be called before it is freed.
-#[pyfunction(name = "_note_span")]
-pub fn note_span(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
-    let current = Otel::get(py)?.current(py).ok()?;
-    let (Span::Foreign(span) | Span::Ours(span, _)) = &current.span else {
-        return None;
-    };
-    let address = span.as_ptr().addr();
+/// Returns true if the context is new and has a span. `_forget_context` is then to be called before it is freed.
+#[pyfunction(name = "_note_context", signature = (context, /))]
+pub fn note_context(context: Bound<'_, PyAny>) -> bool {
+    let address = context.as_ptr().addr();
     if lock(&KNOWN).contains_key(&address) {
-        return None;
+        return false;
     }
-    let parent = Arc::new(current.parent()?);
+    let current = Otel::get(context.py()).and_then(|otel| otel.read(context).ok());
+    let Some(parent) = current.and_then(|current| current.parent()).map(Arc::new) else {
+        return false;
+    };
     lock(&KNOWN).insert(address, parent);
-    Some(span.clone())
+    true
 }
 
-#[pyfunction(name = "_forget_span", signature = (address, /))]
-pub fn forget_span(address: usize) {
+#[pyfunction(name = "_forget_context", signature = (address, /))]
+pub fn forget_context(address: usize) {
     lock(&KNOWN).remove(&address);
 }

@@ -41,6 +41,10 @@ pub(super) struct Process<'a> {
     losses: Losses,
     /// Records that CUPTI has said it dropped, whose launches are not to be counted again.
     counted_ahead: u64,
+    /// Those records were of launches up to this time.
+    counted_until_ns: u64,
+    latest_launch_ns: u64,
+    is_flushed: bool,
 }
 
 impl<'a> Process<'a> {
@@ -61,6 +65,9 @@ impl<'a> Process<'a> {
             maker: Maker::new(shared),
             losses: Losses::new(),
             counted_ahead: 0,
+            counted_until_ns: 0,
+            latest_launch_ns: 0,
+            is_flushed: false,
         }
     }
 
@@ -80,12 +87,15 @@ impl<'a> Process<'a> {
             Message::Dropped { count } => self.losses.count_dropped(count),
             Message::CuptiDropped { count } => {
                 self.counted_ahead += count;
+                self.counted_until_ns = self.latest_launch_ns;
                 self.losses.count(CUPTI_DROPPED, count);
             }
             Message::GaveWay { duration_ns } => handle.warn("cupti gap", || {
                 let seconds = duration_ns as f64 / 1e9;
                 format!("{program} had CUPTI for its own profiler for {seconds:.1} s, so that time is not traced")
             }),
+            Message::Discarded => self.pending.expect_copies(),
+            Message::Flushed => self.is_flushed = true,
             Message::NoCupti { why } => {
                 self.shared.has_refusal.store(true, Relaxed);
                 handle.say(format!("{program} runs with its CUDA work untraced: {why}"));
@@ -96,6 +106,7 @@ impl<'a> Process<'a> {
     }
 
     fn launch(&mut self, launch: &Launch) {
+        self.latest_launch_ns = self.latest_launch_ns.max(launch.time_ns);
         if launch.outlook == Outlook::Failed {
             if let Some(failed) = self.pending.remove(launch.correlation) {
                 self.withdraw(&failed);
@@ -255,9 +266,10 @@ impl<'a> Process<'a> {
         if !waiting.scopes.is_empty() {
             self.export(vec![waiting]);
         } else if waiting.outlook == Outlook::WillHaveRecord {
-            match self.counted_ahead.checked_sub(1) {
-                Some(rest) => self.counted_ahead = rest,
-                None => self.losses.count(cause, 1),
+            if self.counted_ahead != 0 && waiting.launched_ns <= self.counted_until_ns {
+                self.counted_ahead -= 1;
+            } else {
+                self.losses.count(cause, 1);
             }
             self.give_up(waiting);
         } else {
@@ -305,6 +317,9 @@ impl<'a> Process<'a> {
     }
 
     pub fn close(mut self, ending: Ending) {
+        if !self.is_flushed {
+            self.pending.expect_copies();
+        }
         for waiting in self.pending.take_all() {
             self.abandon(waiting, NO_RECORD_BY_END);
         }

@@ -86,6 +86,17 @@ impl Pending {
         std::mem::replace(&mut self.unfinished_graph, correlation)
     }
 
+    /// Records have been lost, so a copy that gets none is no longer taken for an empty one.
+    pub fn expect_copies(&mut self) {
+        for waiting in self
+            .waiting
+            .values_mut()
+            .filter(|it| it.outlook == Outlook::Copy)
+        {
+            waiting.outlook = Outlook::WillHaveRecord;
+        }
+    }
+
     pub fn oldest_ns(&self) -> Option<u64> {
         Some(self.waiting.get(self.order.front()?)?.launched_ns)
     }
@@ -110,7 +121,7 @@ impl Pending {
             if age_ns < HOLD_IN_DOUBT_NS {
                 continue;
             }
-            let is_in_doubt = waiting.outlook == Outlook::MayHaveRecord;
+            let is_in_doubt = matches!(waiting.outlook, Outlook::MayHaveRecord | Outlook::Copy);
             if age_ns >= PATIENCE_NS || waiting.is_graph || (is_in_doubt && waiting.burst.is_some())
             {
                 expired.push(correlation);
