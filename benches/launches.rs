@@ -8,11 +8,11 @@
 //! `scripts/gpu-check` to measure.
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[path = "../tests/cuda/driver.rs"]
+#[path = "../tests/vendor/cupti/driver.rs"]
 #[allow(dead_code, reason = "the rest is for the tests")]
 mod driver;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[path = "../tests/cuda/mock/mod.rs"]
+#[path = "../tests/vendor/cupti/mock/mod.rs"]
 mod mock;
 #[path = "../tests/support/mod.rs"]
 mod support;

@@ -94,6 +94,8 @@ impl Cupti {
         CUPTI.get()
     }
 
+    /// Call it only after subscribing, since CUPTI crashes if it has no list of subscribers yet.
+    ///
     /// Before CUPTI 13.2 nothing tells, and this is false. A flush succeeds even with no callbacks, whatever the
     /// header says.
     pub fn is_recording(&self, kind: u32) -> bool {

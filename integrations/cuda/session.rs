@@ -50,9 +50,6 @@ pub struct News {
 }
 
 pub fn start(cupti: &'static Cupti, times_whole_graphs: bool) -> Result<&'static Cupti, String> {
-    if cupti.is_recording(CONCURRENT_KERNEL) {
-        return Err("its own profiler had CUPTI before CUDA was initialised".into());
-    }
     let mut session = Session {
         cupti,
         kinds: if times_whole_graphs {
@@ -65,6 +62,10 @@ pub fn start(cupti: &'static Cupti, times_whole_graphs: bool) -> Result<&'static
         gap_ns: 0,
         theirs: Theirs::default(),
     };
+    if cupti.is_recording(CONCURRENT_KERNEL) {
+        session.unsubscribe();
+        return Err("its own profiler had CUPTI before CUDA was initialised".into());
+    }
     session.take_records().inspect_err(|_| session.leave())?;
     *lock(&SESSION) = Some(session);
     Ok(cupti)

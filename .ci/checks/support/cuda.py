@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .process import ROOT, run
 
-MOCKS = ROOT / "tests/cuda/mock"
+MOCKS = ROOT / "tests/vendor/cupti/mock"
 PROGRAMS = ROOT / ".ci/checks/outside/cuda"
 
 
