@@ -13,6 +13,7 @@ use crate::marker::{Parent, RangeId};
 use crate::record::{Attributes, Carried, SpanContext, StatusCode, keys};
 use crate::spans::SpanKey;
 use crate::sys::clock;
+pub use crate::sys::sync::lock;
 pub use crate::sys::text::printable;
 use crate::{Handle, SpanId, TraceId, Value};
 

@@ -3,11 +3,12 @@
 
 use std::io;
 use std::pin::pin;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use socket2::SockRef;
+use tenzr::__internal::lock;
 use tenzr::__internal::run::Failure;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -181,8 +182,4 @@ async fn next_piece(from: &mut ReadHalf<'_>) -> io::Result<Option<Vec<u8>>> {
     let mut piece = Vec::with_capacity(PIECE_BYTES);
     from.read_buf(&mut piece).await?;
     Ok(Some(piece).filter(|piece| !piece.is_empty()))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

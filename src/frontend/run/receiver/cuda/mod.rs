@@ -179,7 +179,7 @@ impl<'a> Process<'a> {
 
     fn export(&mut self, mut finished: Vec<Waiting>) {
         // For each device, the work that is in a sampled trace, and the rest.
-        let mut by_device = BTreeMap::<u32, [Vec<Scope>; 2]>::new();
+        let mut by_device = BTreeMap::<u32, (Vec<Scope>, Vec<Scope>)>::new();
         for waiting in finished
             .iter_mut()
             .filter(|it| it.outlook != Outlook::Paused)
@@ -191,11 +191,14 @@ impl<'a> Process<'a> {
             let end_ns = ends.map(|interval| interval.end_ns).max().unwrap_or(0);
             self.parents.shared_work.extend_to(end_ns);
             self.finish_burst(waiting, end_ns);
-            let list = usize::from(waiting.context.is_none());
             let mut graphs = BTreeMap::new();
             for (device, mut scope) in std::mem::take(&mut waiting.scopes) {
-                let scopes = &mut by_device.entry(device).or_default()[list];
-                if waiting.is_graph && waiting.context.is_some() {
+                let (scopes, unsampled) = by_device.entry(device).or_default();
+                if waiting.context.is_none() {
+                    unsampled.push(scope);
+                    continue;
+                }
+                if waiting.is_graph {
                     let graph = *graphs.entry(device).or_insert_with(|| {
                         scopes.push(scopes::graph_around(&scope, waiting.context.clone()));
                         scopes.len() - 1
@@ -208,7 +211,7 @@ impl<'a> Process<'a> {
             }
         }
         let shared = self.shared;
-        for (device, [sampled, unsampled]) in by_device {
+        for (device, (sampled, unsampled)) in by_device {
             let seat = self.seat(device);
             seat.engine.add_busy_time(&shared.handle, &unsampled);
             if !shared.is_replay {
