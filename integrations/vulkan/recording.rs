@@ -1,7 +1,7 @@
 //! What a command buffer holds: a list of its work, labels and timestamps, and the queries for those.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
 
 use crate::abi::Answer;
 use crate::results::Results;
@@ -89,6 +89,22 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// A shared recording that says the same, if this one has at most barriers. Most of wgpu's command
+    /// buffers are like that, and a submit of thousands then has less memory to visit.
+    pub fn as_blank(&self) -> Option<Arc<Self>> {
+        static BLANKS: LazyLock<[Arc<Recording>; 2]> = LazyLock::new(|| {
+            [false, true].map(|ends_with_barrier| {
+                let mut blank = Recording::default();
+                blank.contents.ends_with_barrier = ends_with_barrier;
+                Arc::new(blank)
+            })
+        });
+        let is_blank = self.items.is_empty()
+            && self.contents.ends_suspended.is_none()
+            && self.obstacle.is_none();
+        is_blank.then(|| Arc::clone(&BLANKS[usize::from(self.contents.ends_with_barrier)]))
+    }
+
     /// Folds the last item, which ends a step, into an earlier run of the same dispatch in its group.
     #[inline]
     pub fn merge_last_step(&mut self) {

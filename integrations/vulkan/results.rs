@@ -22,19 +22,39 @@ impl Results {
         storage: &Storage,
         commands: Handle,
         family: u32,
-        chunks: impl Iterator<Item = (Chunk, u32)> + Clone,
+        mut chunks: impl Iterator<Item = (Chunk, u32)> + Clone,
     ) -> Option<Self> {
-        let lease = |(_, count)| Some((storage.page(driver, family)?, count));
-        let pages: Vec<_> = chunks.clone().map(lease).collect::<Option<_>>()?;
+        // A command buffer often has only one tick, so chunks share a page while they fit.
+        let mut pages: Vec<(Lease<Page>, u32)> = Vec::new();
+        for (_, count) in chunks.clone() {
+            match pages.last_mut() {
+                Some((_, filled)) if *filled + count <= Page::TICKS => *filled += count,
+                _ => pages.push((storage.page(driver, family)?, count)),
+            }
+        }
         let functions = &driver.vk;
         // SAFETY: as the caller has promised, and the pages are leased. The copies can wait, because
         // every query that they name is written.
         unsafe {
-            for ((Chunk { pool, first }, count), (page, _)) in chunks.zip(&pages) {
-                let Page { buffer, offset, .. } = page.item;
-                let copy = functions.vkCmdCopyQueryPoolResults;
-                let flags = vk::RESULT_64 | vk::RESULT_WAIT;
-                copy(commands, pool, first, count, buffer, offset, 8, flags);
+            for (page, filled) in &pages {
+                let mut copied = 0;
+                while copied < *filled {
+                    let (Chunk { pool, first }, count) = chunks.next()?;
+                    let offset = page.item.offset + u64::from(copied) * 8;
+                    let copy = functions.vkCmdCopyQueryPoolResults;
+                    let flags = vk::RESULT_64 | vk::RESULT_WAIT;
+                    copy(
+                        commands,
+                        pool,
+                        first,
+                        count,
+                        page.item.buffer,
+                        offset,
+                        8,
+                        flags,
+                    );
+                    copied += count;
+                }
             }
             let after_writes = |stages, dst_access_mask| {
                 let barrier = vk::MemoryBarrier {

@@ -13,7 +13,7 @@ use crate::vk::{self, Handle, Object, check};
 
 const QUERIES_PER_CHUNK: u32 = 64;
 const CHUNKS_PER_POOL: u32 = 32;
-/// A chunk's results, and then a marker.
+/// Results, and then a marker.
 const PAGE_BYTES: u64 = Page::MARKER_OFFSET + 8;
 const PAGES_PER_BLOCK: u64 = 256;
 /// Each limit allows about a million timestamps.
@@ -27,7 +27,7 @@ pub struct Chunk {
     pub first: u32,
 }
 
-/// Room for one chunk's results.
+/// Room for as many results as a chunk has queries.
 #[derive(Clone, Copy)]
 pub struct Page {
     pub buffer: Object,
@@ -37,7 +37,8 @@ pub struct Page {
 
 /// Every method needs the device to be alive, and the page to be the caller's.
 impl Page {
-    pub const MARKER_OFFSET: u64 = QUERIES_PER_CHUNK as u64 * 8;
+    pub const TICKS: u32 = QUERIES_PER_CHUNK;
+    pub const MARKER_OFFSET: u64 = Self::TICKS as u64 * 8;
     pub const MARKER: u32 = 0x7E42_D09E;
 
     fn marker(&self) -> *mut u32 {
@@ -58,7 +59,7 @@ impl Page {
 
     pub unsafe fn ticks(&self, count: u32) -> &[u64] {
         // SAFETY: the memory is mapped, and the caller has seen the marker that follows the copy.
-        unsafe { vk::slice(self.address as *const u64, count.min(QUERIES_PER_CHUNK)) }
+        unsafe { vk::slice(self.address as *const u64, count.min(Self::TICKS)) }
     }
 }
 

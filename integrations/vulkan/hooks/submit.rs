@@ -104,8 +104,9 @@ unsafe fn submit<Info: SubmitInfo>(
         let (entries, has_masks) = unsafe { (info.entries(), info.has_device_masks()) };
         let mut recordings = Vec::with_capacity(entries.len());
         for (position, entry) in entries.iter().enumerate() {
-            if let Some(state) = device.command_buffers.get(Info::command_buffer(entry))
-                && let Some(recording) = &lock(&state).finished
+            // SAFETY: the command buffer is part of this submit.
+            if let Some(state) = unsafe { device.command_buffer(Info::command_buffer(entry)) }
+                && let Some(recording) = &lock(state).finished
             {
                 recordings.push((position, Arc::clone(recording)));
             }

@@ -11,6 +11,8 @@
 //! Queries are only reset and written outside render passes. That keeps clear of multiview, where
 //! one timestamp takes several queries, and of passes that may only execute secondary buffers.
 
+mod nesting;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -21,7 +23,7 @@ use crate::hardware::QueryReset;
 use crate::lavapipe::{Lavapipe, Rendered};
 use crate::naming::{Name, Origin};
 use crate::objects::RenderPass;
-use crate::recording::{Contents, Item, Recording, join_dispatches, size_of_work};
+use crate::recording::{Item, Recording, join_dispatches, size_of_work};
 use crate::results::Results;
 use crate::sharing::{KernelKey, Planner};
 use crate::timer::{FULL_DETAIL, Timer};
@@ -77,7 +79,7 @@ pub struct CommandBuffer {
     /// What `--granularity pass` goes by: the kind of the latest work, and the labels since.
     is_in_compute_pass: bool,
     pub barriers: Barriers,
-    /// `None` where short kernels do not share timestamps.
+    /// `None` before the first work, and where short kernels do not share timestamps.
     planner: Option<Planner>,
     /// The planner has been given the open step.
     is_step_planned: bool,
@@ -137,7 +139,7 @@ impl CommandBuffer {
         let is_inside_pass = self.is_secondary && usage & vk::RENDER_PASS_CONTINUE != 0;
         self.open_pass = is_inside_pass.then(RenderPass::default);
         self.policy = timer.policy();
-        self.planner = (self.policy.shares_stamps).then(|| Planner::new(&timer.kernel_times));
+        self.planner = None;
 
         let family = timer.driver.hardware.family(self.pool.family);
         let is_one_time = usage & vk::ONE_TIME_SUBMIT != 0;
@@ -177,6 +179,10 @@ impl CommandBuffer {
             }
         }
         self.recording.contents.ends_with_barrier = self.barriers.has_barrier();
+        if let Some(blank) = self.recording.as_blank() {
+            self.finished = Some(blank);
+            return;
+        }
         let mut finished = self.spare.take().unwrap_or_default();
         if let Some(empty) = Arc::get_mut(&mut finished) {
             std::mem::swap(&mut self.recording, empty);
@@ -353,8 +359,9 @@ impl CommandBuffer {
     /// Divides the work of one owner from that of the next, even where no barrier does.
     unsafe fn change_owner(&mut self, timer: &Timer, owner: Owner, order: Order) {
         self.end_step(timer);
-        if let Some(planner) = &mut self.planner {
-            planner.end_group();
+        if self.policy.shares_stamps {
+            let new = || Planner::new(&timer.kernel_times);
+            self.planner.get_or_insert_with(new).end_group();
         }
         self.has_own_timestamp = false;
         let is_first_work = self.owner.is_none();
@@ -446,93 +453,5 @@ impl CommandBuffer {
             self.recording.items.push(item);
         }
         written.is_some()
-    }
-
-    /// The pass gets its name at its end.
-    pub unsafe fn begin_pass(&mut self, timer: &Timer, parent: Answer, pass: RenderPass) {
-        timer.note_render_pass();
-        if !pass.is_resumed {
-            self.rendered = self.rendered.max(Rendered::OneView);
-            let owner = self.owner_under(timer, parent);
-            // SAFETY: as the caller has promised.
-            unsafe { self.add_work(timer, owner, Kind::RenderPass, |_| RenderPass::unnamed()) };
-        } else if self.owner.is_none() {
-            // No command may come between the parts of a pass, which began in an earlier buffer.
-            self.owner = Some(Owner::OtherBuffer);
-        }
-        self.rendered = if pass.is_multiview {
-            Rendered::SeveralViews
-        } else {
-            Rendered::OneView
-        };
-        self.bound.begin_pass();
-        self.open_pass = Some(pass);
-    }
-
-    pub fn end_pass(&mut self) {
-        let Some(pass) = self.open_pass.take() else {
-            return;
-        };
-        self.barriers.add_boundary();
-        self.recording.contents.ends_suspended = Some(pass.is_suspended);
-        if !pass.is_resumed
-            && let Some(index) = self.step_end
-            && let Some(Item::Work { work, .. }) = self.recording.items.get_mut(index)
-        {
-            work.name = pass.name(&self.bound.drawn);
-        }
-    }
-
-    /// For all the buffers of one `vkCmdExecuteCommands`, since no timestamp can come between them.
-    pub unsafe fn execute(
-        &mut self,
-        timer: &Timer,
-        secondaries: Vec<Arc<Recording>>,
-        rendered: Rendered,
-    ) {
-        let mut contents = Contents::default();
-        for secondary in &secondaries {
-            contents.add_secondary(&secondary.contents);
-        }
-        let owner = if contents.has_listed_work || contents.ends_suspended.is_some() {
-            Some(Owner::OtherBuffer)
-        } else if contents.has_unsampled_work {
-            Some(Owner::Unsampled)
-        } else {
-            contents.has_left_out_work.then_some(Owner::LeftOut)
-        };
-        // A timestamp before a render pass is forced, and one after a multiview pass is left out.
-        self.rendered = self.rendered.max(rendered.min(Rendered::OneView));
-        if let Some(owner) = owner {
-            // SAFETY: as the caller has promised.
-            unsafe { self.change_owner(timer, owner, Order::After) };
-            self.barriers.add_boundary();
-        }
-        self.rendered = self.rendered.max(rendered);
-        self.recording.contents.add_secondary(&contents);
-        let items = secondaries.into_iter().map(Item::Secondary);
-        self.recording.items.extend(items);
-    }
-
-    pub fn begin_label(&mut self, name: Arc<str>) {
-        self.is_in_compute_pass = false;
-        self.recording.items.push(Item::BeginLabel(name));
-    }
-
-    pub fn end_label(&mut self) {
-        self.is_in_compute_pass = false;
-        let items = &mut self.recording.items;
-        // A label with no listed work in it, as in a trace that is not sampled, need not be sent.
-        if let Some(Item::BeginLabel(_)) = items.last() {
-            items.pop();
-        } else {
-            items.push(Item::EndLabel);
-        }
-    }
-
-    /// The command leaves out the work between a start and its end, so that needs timestamps around it.
-    pub fn add_own_timestamp(&mut self, is_start: bool) {
-        self.has_own_timestamp = true;
-        self.recording.items.push(Item::OwnTimestamp { is_start });
     }
 }
