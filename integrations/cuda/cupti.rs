@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crate::loaded::LoadedFile;
 use crate::sys::Library;
@@ -94,11 +95,42 @@ impl Cupti {
         CUPTI.get()
     }
 
-    /// Call it only after subscribing, since CUPTI crashes if it has no list of subscribers yet.
+    /// Why the program's own profiler is, or may be, recording this kind already.
     ///
-    /// Before CUPTI 13.2 nothing tells, and this is false. A flush succeeds even with no callbacks, whatever the
-    /// header says.
-    pub fn is_recording(&self, kind: u32) -> bool {
+    /// Call it only after subscribing, since CUPTI crashes if it has no list of subscribers yet.
+    pub fn earlier_user(&self, kind: u32) -> Option<String> {
+        match self.is_recording(kind) {
+            Some(true) => Some("its own profiler had CUPTI before CUDA was initialised".into()),
+            Some(false) => None,
+            None => self.possible_profiler().map(|file| {
+                format!(
+                    "{file} may have a profiler running, which only CUPTI 13.2 or later can tell"
+                )
+            }),
+        }
+    }
+
+    /// A file that has bound the function with which a profiler begins. Under lazy binding, it has called that.
+    fn possible_profiler(&self) -> Option<String> {
+        let name = c"cuptiActivityRegisterCallbacks";
+        let address = self.library.address(name)?;
+        let mut found = None;
+        LoadedFile::for_each(|file, path| {
+            let path = Path::new(std::ffi::OsStr::from_bytes(path.to_bytes()));
+            let file_name = path.file_name().unwrap_or("the program".as_ref());
+            let entries = file.entries(name).unwrap_or_default();
+            let has_bound = entries.iter().any(|entry| entry.load(SeqCst) == address);
+            // PyTorch's profiler initialises CUDA first.
+            let is_pytorch = file_name.as_bytes().starts_with(b"libtorch");
+            if has_bound && !is_pytorch && !file.contains(address.addr()) {
+                found = Some(file_name.to_string_lossy().into_owned());
+            }
+        });
+        found
+    }
+
+    /// `None` before CUPTI 13.2. A flush is no test, since it succeeds even with no callbacks.
+    fn is_recording(&self, kind: u32) -> Option<bool> {
         type EnabledKinds =
             extern "C" fn(Subscriber, &mut [u32; 128], &mut u32, &mut u32) -> Status;
         // SAFETY: that is the type in the header.
@@ -107,8 +139,7 @@ impl Cupti {
                 .function::<EnabledKinds>(c"cuptiActivityGetEnabledKinds")
         };
         let (mut kinds, mut count) = ([0; 128], 0);
-        list.is_some_and(|list| list(0, &mut kinds, &mut 128, &mut count) == SUCCESS)
-            && kinds.contains(&kind)
+        (list?(0, &mut kinds, &mut 128, &mut count) == SUCCESS).then(|| kinds.contains(&kind))
     }
 
     /// `request` completes "CUPTI refused to".

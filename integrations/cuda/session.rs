@@ -62,9 +62,9 @@ pub fn start(cupti: &'static Cupti, times_whole_graphs: bool) -> Result<&'static
         gap_ns: 0,
         theirs: Theirs::default(),
     };
-    if cupti.is_recording(CONCURRENT_KERNEL) {
+    if let Some(why) = cupti.earlier_user(CONCURRENT_KERNEL) {
         session.unsubscribe();
-        return Err("its own profiler had CUPTI before CUDA was initialised".into());
+        return Err(why);
     }
     session.take_records().inspect_err(|_| session.leave())?;
     *lock(&SESSION) = Some(session);

@@ -102,7 +102,8 @@ impl Recording {
         let is_blank = self.items.is_empty()
             && self.contents.ends_suspended.is_none()
             && self.obstacle.is_none();
-        is_blank.then(|| Arc::clone(&BLANKS[usize::from(self.contents.ends_with_barrier)]))
+        let blank = BLANKS.get(usize::from(self.contents.ends_with_barrier));
+        blank.filter(|_| is_blank).cloned()
     }
 
     /// Folds the last item, which ends a step, into an earlier run of the same dispatch in its group.

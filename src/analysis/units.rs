@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::record::short_name;
+pub use crate::sys::text::counted;
 use crate::sys::text::{printable, truncated};
 
 pub(super) fn us(ns: impl Into<i128>) -> f64 {
@@ -41,11 +42,6 @@ pub(super) fn size(bytes: u64) -> String {
         "{:.decimals$} {unit}",
         bytes as f64 / 1024f64.powi(step as i32)
     )
-}
-
-/// A count with its noun, which takes an "s" in the plural.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// How many characters of a name fit on a line.

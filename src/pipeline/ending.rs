@@ -8,7 +8,7 @@
 //!
 //! Each step has a time limit, and can be taken twice: a signal may come during the exit.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use super::flush::Patience;
@@ -19,6 +19,9 @@ use super::sink::{Flushable, Polling};
 use crate::settings::Signals;
 use crate::sys::{exit, panic, process, thread};
 use crate::{Error, ErrorKind};
+
+/// What an exit handler of `tenzr run`'s library does, for the endings that run no such handlers.
+pub(crate) static IN_PLACE_OF_HANDLERS: OnceLock<fn()> = OnceLock::new();
 
 /// How much time an ending may take, and what it may do in that.
 #[derive(Clone, Copy)]
@@ -72,7 +75,26 @@ fn at_exit() {
 
 /// For a process that is about to abort, or to call `_exit`.
 fn end_suddenly() {
-    end(Terms::SUDDEN);
+    end_without_handlers(Terms::SUDDEN);
+}
+
+fn end_without_handlers(terms: Terms) {
+    end(terms);
+    // It comes last, because other threads launch work until the process is gone.
+    if let Some(&task) = IN_PLACE_OF_HANDLERS.get() {
+        run_for_at_most(Terms::SUDDEN.device, "tenzr-run-exit", task);
+    }
+}
+
+fn run_for_at_most(limit: Duration, thread_name: &'static str, task: fn()) {
+    let (done, finished) = mpsc::channel();
+    let started = thread::spawn(thread_name, move || {
+        task();
+        let _ = done.send(());
+    });
+    if started.is_ok() {
+        let _ = finished.recv_timeout(limit);
+    }
 }
 
 /// For a panic that will not unwind through its spans, because it aborts or the program's hook exits.
@@ -87,14 +109,11 @@ fn fail_spans_if_panicking() {
 /// The panicking thread may hold any lock, so another does the work, and this one waits only so long.
 fn before_abort() {
     fail_spans_if_panicking();
-    let (done, finished) = mpsc::channel();
-    let ending = thread::spawn("tenzr-abort", move || {
-        end_suddenly();
-        let _ = done.send(());
-    });
-    if ending.is_ok() {
-        let _ = finished.recv_timeout(Terms::SUDDEN.total + LAST_WORDS);
-    }
+    run_for_at_most(
+        Terms::SUDDEN.total + LAST_WORDS,
+        "tenzr-abort",
+        end_suddenly,
+    );
 }
 
 /// The time for the last line, beyond the terms' total.
@@ -219,6 +238,6 @@ mod on_signal {
             to_stderr("the delivery on a signal ran out of time; the last spans may be lost");
             signal::die_if_caught();
         });
-        end(terms);
+        end_without_handlers(terms);
     }
 }

@@ -59,6 +59,7 @@ use crate::sys::primitives;
 
 pub(crate) use accounts::{Account, Budget};
 pub(crate) use command::SinkId;
+pub(crate) use ending::IN_PLACE_OF_HANDLERS;
 pub use handle::Handle;
 pub(crate) use sink::{Blocking, Flushable, Outcome, Polling, Sink, SinkContext, WorkerSource};
 pub(crate) use stats::TOO_LARGE_FOR_QUEUE;

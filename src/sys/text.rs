@@ -20,6 +20,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// A count with its noun, which takes an "s" in the plural.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// At most `max` characters of `text`.
 pub(crate) fn truncated(text: &str, max: usize) -> &str {
     text.char_indices()

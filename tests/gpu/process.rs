@@ -61,7 +61,7 @@ fn finished_work_is_delivered_at_process_exit(api: Backend) {
         collector.spans().tree(),
         "request(gpu_kernel: job(gpu_kernel: last))"
     );
-    assert!(stderr.contains("1 GPU scopes lost"), "{stderr}");
+    assert!(stderr.contains("1 GPU scope lost"), "{stderr}");
 }
 
 #[test]

@@ -142,7 +142,7 @@ fn a_lost_device_keeps_what_had_finished_and_counts_the_rest() {
     });
     let outcome = on_odd_device("lost", run);
     assert_eq!(gpu_spans(&outcome.spans).len(), 1);
-    let line = "1 GPU scopes lost because the device was lost";
+    let line = "1 GPU scope lost because the device was lost";
     assert!(outcome.stderr.contains(line), "{}", outcome.stderr);
 }
 

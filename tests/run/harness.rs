@@ -116,11 +116,11 @@ impl Outcome {
 
     /// How many scopes the command says were lost for a cause that begins with these words.
     pub fn lost_because(&self, cause: &str) -> i64 {
-        let ending = format!(" GPU scopes lost because {cause}");
+        let ending = format!(" lost because {cause}");
         let Some((before, _)) = self.stderr.split_once(&ending) else {
             return 0;
         };
-        before.rsplit(' ').next().unwrap().parse().unwrap()
+        before.rsplit(' ').nth(2).unwrap().parse().unwrap()
     }
 }
 

@@ -98,7 +98,7 @@ fn a_crash_keeps_what_had_finished_and_counts_the_rest() {
     .outcome();
     assert_eq!(outcome.status.signal(), Some(libc::SIGKILL));
     assert_eq!(gpu_spans(&outcome.spans).len(), 5);
-    let line = "1 GPU scopes lost because the program ended before the device had finished them";
+    let line = "1 GPU scope lost because the program ended before the device had finished them";
     assert!(outcome.stderr.contains(line), "{}", outcome.stderr);
 }
 

@@ -5,10 +5,11 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use tenzr::__internal::lock;
 use tenzr::profiler::{self, TraceSession};
 
 use crate::error::unsigned;
-use crate::pipeline::{Pipeline, blocking, lock};
+use crate::pipeline::{Pipeline, blocking};
 
 /// Starts a new capture, in place of the last one. Raises RuntimeError if one is running.
 #[pyfunction]

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use pyo3::prelude::*;
-use tenzr::__internal;
+use tenzr::__internal::{self, lock};
 use tenzr::{Builder, Guard, Handle, TenzrLayer};
 use tracing_core::{Dispatch, dispatcher};
 use tracing_subscriber::layer::SubscriberExt;
@@ -30,10 +30,6 @@ pub struct Pipeline {
     bad_setting: Option<tenzr::Error>,
     /// What the shutdown reported, which tenzr's own exit hook would repeat.
     last_words: Arc<OnceLock<String>>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Avoids the lock of `std::io::stderr`, which a thread that did not survive a fork may be holding.

@@ -6,10 +6,10 @@ use std::sync::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use tenzr::__internal::lock;
 use tenzr::{ErrorKind, pjrt};
 
 use crate::error::raise;
-use crate::pipeline::lock;
 
 /// The profiler of the PJRT plugin at `path`, such as JAX's `xla_cuda_plugin.so`. A `with` block
 /// starts and stops it. Loading runs the library's code, so name only one that you trust.

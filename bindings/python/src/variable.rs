@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use pyo3::prelude::*;
+use tenzr::__internal::lock;
 
-use crate::pipeline::lock;
 
 pub struct Variable {
     pub object: Py<PyAny>,

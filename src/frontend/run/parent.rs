@@ -6,7 +6,7 @@ use std::sync::{Once, OnceLock};
 
 use super::abi::{Answer, Ask};
 use super::library;
-use crate::pipeline::Handle;
+use crate::pipeline::{Handle, IN_PLACE_OF_HANDLERS};
 use crate::record::SpanContext;
 
 /// Takes a callback that is cheap enough to ask for every command.
@@ -89,6 +89,10 @@ fn answer(context: Option<SpanContext>) -> Answer {
 
 fn register(symbol: &CStr, ask: Ask) -> bool {
     // SAFETY: the layer's functions of both names take one `Ask`.
-    let register = unsafe { library::function::<extern "C" fn(Ask)>(symbol) };
-    register.map(|register| register(ask)).is_some()
+    let Some(register) = (unsafe { library::function::<extern "C" fn(Ask)>(symbol) }) else {
+        return false;
+    };
+    register(ask);
+    let _ = IN_PLACE_OF_HANDLERS.set(finish_cuda);
+    true
 }

@@ -6,10 +6,11 @@ use super::{Engine, Siblings};
 use crate::gpu::Loss;
 use crate::pipeline::Handle;
 use crate::sys::sync::lock;
+use crate::sys::text::counted;
 
 impl Engine {
     pub(super) fn report_lost(&self, scopes: u64, why: Loss) {
-        let message = || format!("{scopes} GPU scopes lost because {why}");
+        let message = || format!("{} lost because {why}", counted(scopes, "GPU scope"));
         if scopes != 0 && self.say_once(why, message) {
             lock(&self.pipelines).reported_lost += scopes;
         }
@@ -25,7 +26,8 @@ impl Engine {
         {
             drop(pipelines);
             handle.say(format!(
-                "{lost} GPU scopes lost in all on {}",
+                "{} lost in all on {}",
+                counted(lost, "GPU scope"),
                 self.device.name
             ));
         }

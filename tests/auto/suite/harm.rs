@@ -154,7 +154,7 @@ fn a_refused_submission_leaves_no_span_and_spoils_no_other(api: Backend) {
     rig.job();
     assert_eq!(rig.tree(), "churn churn churn churn");
     rig.layer
-        .assert_says("GPU scopes lost because wgpu refused their submission");
+        .assert_says(" lost because wgpu refused their submission");
     let plain = Engine::new(&wgpu::Instance::new(descriptor(api)), Features::empty());
     assert_eq!((errors.len(), errors), (1, mistake(&plain)));
 }

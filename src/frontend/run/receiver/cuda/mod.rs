@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use self::pending::{Pending, Waiting};
+use self::pending::{DroppedRecords, Pending, Waiting};
 use self::scopes::Maker;
 use super::super::abi::Answer;
 use super::super::wire::{CudaDevice, Launch, Message, Outlook, Record, Records};
@@ -39,11 +39,7 @@ pub(super) struct Process<'a> {
     pending: Pending,
     maker: Maker,
     losses: Losses,
-    /// Records that CUPTI has said it dropped, whose launches are not to be counted again.
-    counted_ahead: u64,
-    /// Those records were of launches up to this time.
-    counted_until_ns: u64,
-    latest_launch_ns: u64,
+    dropped: DroppedRecords,
     is_flushed: bool,
 }
 
@@ -64,9 +60,7 @@ impl<'a> Process<'a> {
             pending: Pending::default(),
             maker: Maker::new(shared),
             losses: Losses::new(),
-            counted_ahead: 0,
-            counted_until_ns: 0,
-            latest_launch_ns: 0,
+            dropped: DroppedRecords::default(),
             is_flushed: false,
         }
     }
@@ -86,8 +80,7 @@ impl<'a> Process<'a> {
             }
             Message::Dropped { count } => self.losses.count_dropped(count),
             Message::CuptiDropped { count } => {
-                self.counted_ahead += count;
-                self.counted_until_ns = self.latest_launch_ns;
+                self.dropped.add(count);
                 self.losses.count(CUPTI_DROPPED, count);
             }
             Message::GaveWay { duration_ns } => handle.warn("cupti gap", || {
@@ -106,7 +99,7 @@ impl<'a> Process<'a> {
     }
 
     fn launch(&mut self, launch: &Launch) {
-        self.latest_launch_ns = self.latest_launch_ns.max(launch.time_ns);
+        self.dropped.note_launch(launch.time_ns);
         if launch.outlook == Outlook::Failed {
             if let Some(failed) = self.pending.remove(launch.correlation) {
                 self.withdraw(&failed);
@@ -269,9 +262,7 @@ impl<'a> Process<'a> {
         if !waiting.scopes.is_empty() {
             self.export(vec![waiting]);
         } else if waiting.outlook == Outlook::WillHaveRecord {
-            if self.counted_ahead != 0 && waiting.launched_ns <= self.counted_until_ns {
-                self.counted_ahead -= 1;
-            } else {
+            if !self.dropped.explain(waiting.launched_ns) {
                 self.losses.count(cause, 1);
             }
             self.give_up(waiting);

@@ -43,6 +43,33 @@ impl Waiting {
     }
 }
 
+/// The records that CUPTI has said it dropped. They are counted then, so their launches must not be.
+#[derive(Default)]
+pub(super) struct DroppedRecords {
+    count: u64,
+    /// They were of launches up to this time.
+    until_ns: u64,
+    latest_launch_ns: u64,
+}
+
+impl DroppedRecords {
+    pub fn note_launch(&mut self, time_ns: u64) {
+        self.latest_launch_ns = self.latest_launch_ns.max(time_ns);
+    }
+
+    pub fn add(&mut self, count: u64) {
+        self.count += count;
+        self.until_ns = self.latest_launch_ns;
+    }
+
+    /// Whether one of them can be the record that a launch lacks. Each serves once.
+    pub fn explain(&mut self, launched_ns: u64) -> bool {
+        let can = self.count != 0 && launched_ns <= self.until_ns;
+        self.count -= u64::from(can);
+        can
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Pending {
     /// By correlation id.
