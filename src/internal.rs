@@ -4,8 +4,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use crate::analysis::file_names::traces_at;
 pub use crate::analysis::units::{counted, duration};
 use crate::device::Began;
+use crate::format::{Trace, TraceReader};
 pub use crate::frontend::run;
 #[cfg(feature = "wgpu-30-auto")]
 pub use crate::frontend::wgpu_30::auto::traced_adapter;
@@ -20,6 +22,23 @@ use crate::{Handle, SpanId, TraceId, Value};
 /// For a binding that learns the service's name only after the pipeline has started.
 pub fn set_resource_attributes(handle: &Handle, attributes: Vec<(String, Value<'static>)>) {
     handle.set_resource_attributes(attributes);
+}
+
+/// As [`TraceReader::open`]. `wrap` gets the file, and its length if it has one.
+pub fn open_through(
+    reader: &TraceReader,
+    path: &std::path::Path,
+    wrap: impl FnOnce(std::fs::File, Option<u64>) -> Box<dyn std::io::Read>,
+) -> crate::Result<Trace> {
+    reader.open_through(path, wrap)
+}
+
+/// The runs in a folder: one for each trace, or one in all if these are a job's ranks.
+pub fn summarize_runs(
+    reader: &TraceReader,
+    folder: &std::path::Path,
+) -> crate::Result<Vec<crate::analysis::ProfileSummary>> {
+    reader.summarize_runs(folder)
 }
 
 /// Where spans are sent over OTLP, with no secret in it.

@@ -83,23 +83,6 @@ impl BottleneckReport {
 impl fmt::Display for BottleneckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Bottleneck: {}", self.primary_bottleneck)?;
-        if self.primary_bottleneck != Bottleneck::NoDeviceWork {
-            let (transfer, collective) = (self.memory_transfer_pct, self.collective_comm_pct);
-            writeln!(
-                f,
-                "  Of busy time, transfers take {transfer:.1}% and collectives {collective:.1}%."
-            )?;
-            match self.compute_to_comm_ratio.zip(self.collective_overlap_pct) {
-                Some((ratio, overlap)) => writeln!(
-                    f,
-                    "  Compute to communication: {ratio:.2} to 1, and compute hides {overlap:.1}% of communication."
-                )?,
-                None => writeln!(
-                    f,
-                    "  Compute to communication: not applicable (no collectives)."
-                )?,
-            }
-        }
         for (number, advice) in (1..).zip(&self.recommendations) {
             write!(f, "\n{number:>3}.")?;
             let mut column = 4;
@@ -113,20 +96,29 @@ impl fmt::Display for BottleneckReport {
                 column += width;
             }
         }
-        f.write_str(if self.recommendations.is_empty() {
-            ""
-        } else {
-            "\n"
-        })
+        if !self.recommendations.is_empty() {
+            writeln!(f)?;
+        }
+        if let Some((ratio, overlap)) = self.compute_to_comm_ratio.zip(self.collective_overlap_pct)
+        {
+            let collective = self.collective_comm_pct;
+            writeln!(
+                f,
+                "\nCollectives take {collective:.1}% of busy time, and compute hides {overlap:.1}% of them. \
+                 Compute to communication: {ratio:.2} to 1."
+            )?;
+        }
+        Ok(())
     }
 }
 
 impl ProfileSummary {
     /// Finds what limits the run.
     ///
-    /// The whole trace is split into five parts, as the busiest device sees it: compute, exposed
+    /// The trace is split into five parts, as the busiest device sees it: compute, exposed
     /// collectives, exposed transfers, exposed synchronisation, and the idle rest. The largest is
-    /// the primary bottleneck. What the profiler takes to start and stop is left out.
+    /// the primary bottleneck. Only the steady state is judged: a start-up, a rare slow step, the time
+    /// between a server's requests and the time in which missing work may have run are left out.
     ///
     /// Without a [whole timeline](Self::has_whole_timeline), the last two parts give way to one: the
     /// rest of the time in which any span was open, which is [`Bottleneck::Unknown`].
@@ -156,12 +148,12 @@ impl ProfileSummary {
         }
     }
 
-    /// The run's time as the busiest device sees it, the largest part first.
+    /// The judged time as the busiest device sees it, the largest part first.
     pub(super) fn parts(&self) -> Vec<(Bottleneck, f64)> {
-        let Some(device) = self.busiest() else {
+        let Some(device) = self.judged_device() else {
             return Vec::new();
         };
-        let idle_us = (self.run_us() - device.busy_us).max(0.0);
+        let idle_us = (self.judged.total_us - device.busy_us).max(0.0);
         let sync_us = device.exposed_sync_us.min(idle_us);
         let mut parts = vec![
             (Bottleneck::Compute, device.compute_us),
@@ -171,7 +163,7 @@ impl ProfileSummary {
         // Where kernels are missing from the trace, the device only seems to have no work.
         if !self.has_whole_timeline {
             parts.push((Bottleneck::Unknown, self.traced_us - device.busy_us));
-        } else if !self.lacks_work {
+        } else if !self.lacks_work() {
             parts.extend([
                 (Bottleneck::Synchronization, sync_us),
                 (Bottleneck::Idle, idle_us - sync_us),

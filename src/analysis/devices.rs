@@ -6,52 +6,23 @@ use foldhash::HashMap;
 
 use super::idle;
 use super::lineage::{Lineage, Piece};
+use super::own_time::OwnTimes;
 use super::rank_table::{CollectiveRun, CollectiveRuns};
+use super::stretches::{Stretches, length_ns};
 use super::summary::Gap;
 use super::units::{natural_order, us};
 use super::work_table::WorkTable;
 use super::{DeviceSummary, KernelSummary};
-use crate::format::{Cover, Event, Kind, Sums, Trace, Union, classify};
+use crate::format::{Cover, Event, Exchange, Kind, Sums, classify};
 
 /// Launching a kernel costs the host about this long.
 pub(super) const SHORT_KERNEL_NS: i64 = 10_000;
 const MAX_EXPLAINED_DEVICES: usize = 16;
 
-/// The host's waits, joined where they overlap, each with the time waited before it.
-struct Waits(Vec<(i64, i64, i64)>);
-
-impl Waits {
-    fn new(trace: &Trace) -> Self {
-        let mut union = Union::default();
-        let waits = trace
-            .events
-            .iter()
-            .filter(|event| event.kind == Kind::Sync)
-            .filter_map(|event| {
-                let new_ns = union.add(event.start_ns, event.end_ns);
-                (new_ns > 0).then(|| {
-                    (
-                        event.end_ns - new_ns,
-                        event.end_ns,
-                        union.covered_ns() - new_ns,
-                    )
-                })
-            });
-        Self(waits.collect())
-    }
-
-    fn before(&self, time_ns: i64) -> i64 {
-        let begun = &self.0[..self.0.partition_point(|wait| wait.0 < time_ns)];
-        begun.last().map_or(0, |&(start, end, earlier)| {
-            earlier + end.min(time_ns) - start
-        })
-    }
-}
-
 #[derive(Default)]
 struct Device {
     time_ns: Range<i64>,
-    /// The latest end of its spans so far.
+    /// The latest end of its spans so far, on the trace's own clock.
     until_ns: i64,
     busy: Cover,
     compute: Cover,
@@ -59,7 +30,8 @@ struct Device {
     collective: Cover,
     compute_or_collective: Cover,
     busy_while_waited_ns: i64,
-    longest_gap: Option<(i64, Event)>,
+    /// With the work that ends it.
+    longest_gap: Option<(Range<i64>, Event)>,
     work: WorkTable,
     kernel_runs: u64,
     brief_launches: u64,
@@ -67,15 +39,16 @@ struct Device {
 }
 
 impl Device {
-    fn add(&mut self, event: &Event, waits: &Waits) {
-        let time_ns = event.start_ns..event.end_ns;
-        let gap_ns = time_ns.start - self.until_ns;
-        if gap_ns > self.longest_gap.map_or(0, |gap| gap.0) {
-            self.longest_gap = Some((gap_ns, *event));
+    /// `time_ns` and `waits` are on a clock that runs only within `counted`.
+    fn add(&mut self, event: &Event, time_ns: Range<i64>, waits: &Stretches, counted: &Stretches) {
+        for gap in counted.within(self.until_ns..event.start_ns) {
+            if length_ns(&gap) > self.longest_gap.as_ref().map_or(0, |it| length_ns(&it.0)) {
+                self.longest_gap = Some((gap, *event));
+            }
         }
-        self.until_ns = self.until_ns.max(time_ns.end);
+        self.until_ns = self.until_ns.max(event.end_ns);
         let new_ns = self.busy.add(&time_ns);
-        self.busy_while_waited_ns += waits.before(time_ns.end) - waits.before(time_ns.end - new_ns);
+        self.busy_while_waited_ns += waits.overlap_ns(&(time_ns.end - new_ns..time_ns.end));
         let own = match event.kind {
             Kind::Transfer => &mut self.transfer,
             Kind::Collective => &mut self.collective,
@@ -100,19 +73,59 @@ impl Device {
     }
 }
 
-/// The devices by name, and the table of the work of all of them.
+/// Who takes part in a collective: as the trace states, or else as its launch or its own name suggests.
+fn exchange(lineage: &Lineage, index: u32) -> Exchange {
+    let (trace, event) = (lineage.trace, lineage.event(index));
+    trace.exchanges.get(event.serial).unwrap_or_else(|| {
+        let upward = std::iter::successors(Some(index), |&at| lineage.parents[at as usize]);
+        let mut names = upward.take(8).map(|at| trace.name(lineage.event(at)));
+        let launched = names.find_map(classify::launched_collective);
+        classify::exchange(launched.unwrap_or(trace.name(event)))
+    })
+}
+
+/// The devices by name, and the table of the work of all of them, as far as they lie within `time`.
 pub(super) fn devices(
     lineage: &Lineage,
-    run: &Range<i64>,
+    own_times: &OwnTimes,
+    time: &Stretches,
+) -> (Vec<DeviceSummary>, Vec<KernelSummary>) {
+    summarise(lineage, own_times, (time, time), None)
+}
+
+/// As [`devices`], for the whole trace. Only the gaps within `explained` get a cause, and collectives
+/// are listed with their starts counted from `origin_ns`.
+pub(super) fn whole_devices(
+    lineage: &Lineage,
+    own_times: &OwnTimes,
+    explained: &Stretches,
+    origin_ns: i64,
+) -> (Vec<DeviceSummary>, Vec<KernelSummary>) {
+    let whole = Stretches::of(lineage.trace.window_ns());
+    summarise(lineage, own_times, (&whole, explained), Some(origin_ns))
+}
+
+fn summarise(
+    lineage: &Lineage,
+    own_times: &OwnTimes,
+    (counted, explained): (&Stretches, &Stretches),
+    origin_ns: Option<i64>,
 ) -> (Vec<DeviceSummary>, Vec<KernelSummary>) {
     let trace = lineage.trace;
-    let waits = Waits::new(trace);
+    let on_clock =
+        |time_ns: Range<i64>| counted.before_ns(time_ns.start)..counted.before_ns(time_ns.end);
+    let waits = trace.events.iter().filter(|event| event.kind == Kind::Sync);
+    let waits = Stretches::from_iter(waits.map(|wait| on_clock(wait.start_ns..wait.end_ns)));
     let mut devices = HashMap::<u32, Device>::default();
     for (index, piece) in lineage.pieces() {
-        let time_ns = piece.time_ns();
+        let (own_ns, time_ns) = (piece.time_ns(), on_clock(piece.time_ns()));
+        let is_counted = !time_ns.is_empty() || own_ns.is_empty() && counted.touches(&own_ns);
+        if !is_counted && origin_ns.is_none() {
+            continue;
+        }
         let first = || Device {
             time_ns: time_ns.clone(),
-            until_ns: time_ns.start,
+            until_ns: own_ns.start,
             ..Device::default()
         };
         let group = trace.group_of(lineage.event(index));
@@ -125,16 +138,23 @@ pub(super) fn devices(
                 continue;
             }
         };
-        device.add(event, &waits);
-        device.work.add(trace, event);
+        device.work.add(trace, event, length_ns(&time_ns));
+        device.add(event, time_ns, &waits, counted);
         if event.kind == Kind::Kernel {
             device.kernel_runs += 1;
             let is_brief = event.duration_ns() < SHORT_KERNEL_NS;
             device.brief_launches += u64::from(is_brief && !lineage.is_in_graph(index));
-        } else if event.kind == Kind::Collective {
+        } else if let Some(origin_ns) = origin_ns
+            && event.kind == Kind::Collective
+            && exchange(lineage, index) == Exchange::WholeGroup
+        {
             let ranks = trace.process_groups.get(event.serial).unwrap_or(0);
             let runs = device.collectives.entry((event.name, ranks)).or_default();
-            runs.push((event.duration_ns(), trace.bytes(event)));
+            runs.push(CollectiveRun {
+                start_ns: event.start_ns - origin_ns,
+                duration_ns: event.duration_ns(),
+                bytes: trace.bytes(event),
+            });
         }
     }
     let mut all_work = WorkTable::default();
@@ -148,20 +168,24 @@ pub(super) fn devices(
         .collect();
     by_busy.sort_unstable();
     let has_whole_timeline = lineage.has_whole_timeline();
-    by_busy.truncate(if has_whole_timeline {
+    let knows_causes = has_whole_timeline && !trace.has_drift;
+    by_busy.truncate(if knows_causes {
         MAX_EXPLAINED_DEVICES
     } else {
         0
     });
-    let summarise = |(group, mut device): (u32, Device)| {
+    let row = |(group, mut device): (u32, Device)| {
         let total_ns = device.time_ns.end - device.time_ns.start;
         let busy_ns = device.busy.covered_ns();
         let either_ns = device.compute_or_collective.covered_ns().min(busy_ns);
         let compute_ns = device.compute.covered_ns().min(either_ns);
-        let mut exposed_sync_ns = waits.before(i64::MAX) - device.busy_while_waited_ns;
+        let exposed_sync_ns = match knows_causes {
+            true => waits.total_ns() - device.busy_while_waited_ns,
+            false => 0,
+        };
+        let is_explained = by_busy.iter().any(|busy| busy.1 == group);
         if !has_whole_timeline {
-            // Each of these needs the place in time of every run.
-            exposed_sync_ns = 0;
+            // Both need the place in time of every run.
             device.longest_gap = None;
             device.collectives.clear();
         }
@@ -179,8 +203,9 @@ pub(super) fn devices(
             work: device.work.rows(trace),
             kernel_runs: device.kernel_runs,
             brief_launches: device.brief_launches,
-            idle_causes: if by_busy.iter().any(|busy| busy.1 == group) {
-                idle::causes(lineage, group, run)
+            is_explained,
+            idle_causes: if is_explained {
+                idle::causes(lineage, own_times, group, explained)
             } else {
                 Vec::new()
             },
@@ -188,16 +213,15 @@ pub(super) fn devices(
                 .map(|((name, ranks), runs)| {
                     ((trace.names[name as usize].to_string(), ranks), runs)
                 })
-                .filter(|((name, _), _)| !classify::is_point_to_point(name))
                 .collect::<CollectiveRuns>(),
-            longest_gap: device.longest_gap.map(|(ns, next)| Gap {
-                start_us: us(next.start_ns - ns - trace.events[0].start_ns),
-                length_us: us(ns),
+            longest_gap: device.longest_gap.map(|(gap, next)| Gap {
+                start_us: us(gap.start - trace.events[0].start_ns),
+                length_us: us(length_ns(&gap)),
                 before: trace.name(&next).into(),
             }),
         }
     };
-    let mut devices: Vec<_> = devices.into_iter().map(summarise).collect();
+    let mut devices: Vec<_> = devices.into_iter().map(row).collect();
     devices.sort_by_cached_key(|device| natural_order(&device.name));
     (devices, all_work.rows(trace))
 }

@@ -1,21 +1,38 @@
 //! One summary for the files of several ranks, which are read in parallel and let go one by one.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use foldhash::{HashMap, HashSet};
-
+use super::file_names::{are_ranks, rank_numbers, traces_at};
 use super::lineage::Lineage;
 use super::ranks::{self, Member};
-use super::units::natural_order;
+use super::summarize::summarize;
 use super::{ProfileSummary, html};
-use crate::format::TraceReader;
+use crate::format::{TraceReader, split_number};
 use crate::sys::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// More readers than this add more memory than speed.
 const MAX_READERS: usize = 4;
-const TRACE_ENDINGS: [&str; 4] = [".json", ".jsonl", ".xplane.pb", ".sqlite"];
+
+/// The files that could be read, with their summaries.
+struct Files {
+    paths: Vec<PathBuf>,
+    summaries: Vec<ProfileSummary>,
+    /// What was left out.
+    warnings: Vec<String>,
+}
+
+struct Job {
+    summary: ProfileSummary,
+    /// What reads the part of a file that was compared.
+    reader: TraceReader,
+    /// The file that most of the figures are about.
+    shown: PathBuf,
+    /// The rank that waits longest for a straggler, and its file.
+    waiting: Option<(u64, PathBuf)>,
+}
 
 impl TraceReader {
     /// Summarises the files of a job, one for each rank. A folder stands for the traces in it.
@@ -27,12 +44,11 @@ impl TraceReader {
     /// # Errors
     /// As [`open`](Self::open). [`ErrorKind::InvalidInput`] if there is no file, or two files declare one rank.
     pub fn summarize_ranks(&self, paths: &[impl AsRef<Path>]) -> Result<ProfileSummary> {
-        let (summary, _) = self.for_job(paths)?.summarize_files(paths)?;
-        Ok(summary)
+        Ok(self.job(paths)?.summary)
     }
 
     /// As [`summarize_ranks`](Self::summarize_ranks), and writes the report as a page, with the
-    /// timeline of the rank that its other figures are about.
+    /// timeline of the rank that its other figures are about, and of one that waits for it.
     ///
     /// # Errors
     /// As that, and as [`Trace::export_html_report`](crate::format::Trace::export_html_report).
@@ -42,15 +58,43 @@ impl TraceReader {
         page: impl AsRef<Path>,
         title: &str,
     ) -> Result<ProfileSummary> {
-        let reader = self.for_job(paths)?;
-        let (summary, shown) = reader.summarize_files(paths)?;
+        let job = self.job(paths)?;
+        let waiting = match &job.waiting {
+            Some((rank, file)) => Some((*rank, job.reader.open(file)?)),
+            None => None,
+        };
+        let shown = job.reader.open(&job.shown)?;
+        let waiting = waiting.as_ref().map(|(rank, trace)| (*rank, trace));
         html::export(
-            &Lineage::new(&reader.open(shown)?),
-            &summary,
+            &Lineage::new(&shown),
+            &job.summary,
+            waiting,
             page.as_ref(),
             title,
         )?;
-        Ok(summary)
+        Ok(job.summary)
+    }
+
+    /// One summary for each trace in a folder, or one in all if they are a job's ranks.
+    pub(crate) fn summarize_runs(&self, folder: &Path) -> Result<Vec<ProfileSummary>> {
+        let mut files = self.read_all(&[folder])?;
+        if are_ranks(&files.paths, &files.summaries) {
+            return Ok(vec![match self.window {
+                Some(_) => self.summarize_ranks(&[folder])?,
+                None => self.clone().compare_ranks(files)?.summary,
+            }]);
+        }
+        for (path, summary) in files.paths.iter().zip(&mut files.summaries) {
+            summary.warnings = named_warnings(path, summary).collect();
+        }
+        files.summaries[0].warnings.append(&mut files.warnings);
+        Ok(files.summaries)
+    }
+
+    fn job(&self, paths: &[impl AsRef<Path>]) -> Result<Job> {
+        let reader = self.for_job(paths)?;
+        let files = reader.read_all(paths)?;
+        reader.compare_ranks(files)
     }
 
     /// This reader, with its window counted from the first event of any rank. That takes one more reading
@@ -84,56 +128,86 @@ impl TraceReader {
         Ok(reader)
     }
 
-    /// Also returns the file that most of the figures are about.
-    fn summarize_files(&self, paths: &[impl AsRef<Path>]) -> Result<(ProfileSummary, PathBuf)> {
+    fn read_all(&self, paths: &[impl AsRef<Path>]) -> Result<Files> {
         let mut files = Vec::new();
         for path in paths {
             files.extend(traces_at(path.as_ref())?);
         }
         let read = self.clone().attributes(false).summarize_each(&files);
-        let (mut files, mut summaries, mut warnings) = usable(files, read, paths)?;
-        if let ([file], [summary]) = (&files[..], &mut summaries[..]) {
-            summary.warnings.append(&mut warnings);
-            return Ok((summaries.remove(0), file.clone()));
+        usable(files, read, paths)
+    }
+
+    fn compare_ranks(mut self, mut files: Files) -> Result<Job> {
+        if let Some(common) = common_steps(&files.summaries) {
+            let mut warnings = files.warnings;
+            warnings.push(format!(
+                "the ranks cover different steps, so only steps {} to {} are compared",
+                common.start(),
+                common.end()
+            ));
+            self = self.steps(common);
+            files = Files {
+                warnings,
+                ..self.read_all(&files.paths)?
+            };
         }
-        for (file, summary) in files.iter().zip(&summaries) {
-            let name = file.file_name().unwrap_or_default().to_string_lossy();
-            warnings.extend(
-                summary
-                    .warnings
-                    .iter()
-                    .map(|warning| format!("{name}: {warning}")),
-            );
-            if summary.devices.is_empty() {
-                warnings.push(format!("{name}: it has no GPU work, so it has no row"));
+        let Files {
+            paths,
+            mut summaries,
+            mut warnings,
+        } = files;
+        if let [summary] = &mut summaries[..] {
+            summary.warnings.append(&mut warnings);
+            return Ok(Job {
+                summary: summaries.remove(0),
+                reader: self,
+                shown: paths[0].clone(),
+                waiting: None,
+            });
+        }
+        let numbers = rank_numbers(&paths, &summaries)?;
+        let mut members = Vec::new();
+        for ((path, file), &rank) in paths.iter().zip(&summaries).zip(&numbers) {
+            warnings.extend(named_warnings(path, file));
+            let device = file.busiest();
+            if device.is_some() || !file.host_collectives.is_empty() {
+                members.push(Member { rank, file, device });
+            } else {
+                warnings.push(format!(
+                    "{}: it has no GPU work, so it has no row",
+                    file_name(path)
+                ));
             }
         }
-        let numbers = rank_numbers(&files, &summaries)?;
-        let member = |(&rank, file)| {
-            Some(Member {
-                rank,
-                file,
-                device: file.busiest()?,
-            })
-        };
-        let mut members: Vec<_> = numbers.iter().zip(&summaries).filter_map(member).collect();
         members.sort_by_key(|member| member.rank);
         let mut ranks = ranks::compare(&members, &mut warnings);
         let straggler = ranks.straggler.as_ref().map(|straggler| straggler.rank);
-        let shown = straggler
-            .or(members.first().map(|first| first.rank))
-            .unwrap_or(numbers[0]);
+        let first = members.first().map_or(numbers[0], |first| first.rank);
+        let shown = straggler.unwrap_or(first);
         ranks.shown = Some(shown);
-        let position = numbers
-            .iter()
-            .position(|number| *number == shown)
-            .unwrap_or(0);
-        let summary = ProfileSummary {
-            ranks,
-            warnings,
-            ..summaries.swap_remove(position)
+        let position = |rank: u64| numbers.iter().position(|it| *it == rank).unwrap_or(0);
+
+        let shown_path = paths[position(shown)].clone();
+        let own_row = ranks.rows.iter().find(|row| row.rank == shown);
+        let summary = match own_row.filter(|row| !row.left_out_ns.is_empty()) {
+            Some(row) => {
+                let trace = self.clone().attributes(false).open(&shown_path)?;
+                summarize(&Lineage::new(&trace), &row.left_out_ns)
+            }
+            None => summaries.swap_remove(position(shown)),
         };
-        Ok((summary, files.swap_remove(position)))
+        Ok(Job {
+            waiting: ranks
+                .longest_waiting()
+                .map(|rank| (rank, paths[position(rank)].clone())),
+            summary: ProfileSummary {
+                ranks,
+                warnings,
+                ..summary
+            },
+            reader: self,
+            shown: shown_path,
+        })
     }
 
     fn summarize_each(&self, files: &[PathBuf]) -> Vec<Result<ProfileSummary>> {
@@ -159,13 +233,37 @@ impl TraceReader {
     }
 }
 
-/// The files that could be read, their summaries, and a warning for each other. A folder may hold
-/// other things than traces, so only a file that was `named` has to be one.
+fn file_name(path: &Path) -> String {
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
+fn named_warnings(path: &Path, summary: &ProfileSummary) -> impl Iterator<Item = String> {
+    let name = file_name(path);
+    (summary.warnings.iter()).map(move |warning| format!("{name}: {warning}"))
+}
+
+/// The numbers of the steps that all files have, if some file has others as well.
+fn common_steps(summaries: &[ProfileSummary]) -> Option<RangeInclusive<u64>> {
+    let mut ranges = Vec::new();
+    for summary in summaries {
+        let numbers = summary.steps.iter().map(|step| split_number(&step.name).1);
+        let numbers: Vec<u64> = numbers.collect::<Option<_>>()?;
+        ranges.push(*numbers.iter().min()?..=*numbers.iter().max()?);
+    }
+    let first = ranges.iter().map(|range| *range.start()).max()?;
+    let common = first..=ranges.iter().map(|range| *range.end()).min()?;
+    (!common.is_empty() && ranges.iter().any(|range| *range != common)).then_some(common)
+}
+
+/// A folder may hold other things than traces, so only a file that was `named` has to be one.
 fn usable(
     files: Vec<PathBuf>,
     read: Vec<Result<ProfileSummary>>,
     named: &[impl AsRef<Path>],
-) -> Result<(Vec<PathBuf>, Vec<ProfileSummary>, Vec<String>)> {
+) -> Result<Files> {
     let (mut kept, mut summaries, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for (file, summary) in files.into_iter().zip(read) {
         match summary {
@@ -182,73 +280,9 @@ fn usable(
         return Err(errors.into_iter().next().unwrap_or_else(none));
     }
     let warnings = errors.iter().map(|error| format!("left out: {error}"));
-    Ok((kept, summaries, warnings.collect()))
-}
-
-fn without_packing(file: &Path) -> String {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    name.trim_end_matches(".gz")
-        .trim_end_matches(".zst")
-        .to_owned()
-}
-
-fn traces_at(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let entries = path
-        .read_dir()
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.map_err(|error| Error::io(path.display(), &error))?;
-    files.retain(|file| {
-        let name = without_packing(file);
-        !name.starts_with('.')
-            && file.is_file()
-            && TRACE_ENDINGS.iter().any(|ending| name.ends_with(ending))
-    });
-    files.sort_by_cached_key(|file| natural_order(&without_packing(file)));
-    if files.is_empty() {
-        let cause = format!(
-            "no file in this folder ends in {}",
-            TRACE_ENDINGS.join(", ")
-        );
-        return Err(Error::new(ErrorKind::InvalidInput, cause).context(path.display()));
-    }
-    Ok(files)
-}
-
-/// The first way of numbering the files that gives each a number of its own.
-fn rank_numbers(files: &[PathBuf], summaries: &[ProfileSummary]) -> Result<Vec<u64>> {
-    let mut declaring = HashMap::default();
-    for (file, summary) in files.iter().zip(summaries) {
-        if let Some(rank) = summary.rank
-            && let Some(other) = declaring.insert(rank, file)
-        {
-            let (first, second) = (other.display(), file.display());
-            let message =
-                format!("{first} and {second} are both rank {rank}: give one file for each rank");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
-        }
-    }
-    let declared: Option<Vec<u64>> = summaries.iter().map(|summary| summary.rank).collect();
-    let named: Option<Vec<u64>> = files.iter().map(|file| number_in_name(file)).collect();
-    let are_distinct =
-        |numbers: &Vec<u64>| HashSet::<&u64>::from_iter(numbers).len() == numbers.len();
-    let found = [declared, named].into_iter().flatten().find(are_distinct);
-    Ok(found.unwrap_or_else(|| (0..files.len() as u64).collect()))
-}
-
-/// The number after the word "rank", or else the last that is too short for a time or a process id.
-fn number_in_name(file: &Path) -> Option<u64> {
-    let numbers = |text: &str| -> Vec<u64> {
-        let runs = text.split(|c: char| !c.is_ascii_digit());
-        runs.filter(|run| run.len() <= 4)
-            .filter_map(|run| run.parse().ok())
-            .collect()
-    };
-    let name = without_packing(file).to_ascii_lowercase();
-    let after_word = name
-        .rsplit_once("rank")
-        .and_then(|(_, rest)| numbers(rest).first().copied());
-    after_word.or_else(|| numbers(&name).pop())
+    Ok(Files {
+        paths: kept,
+        summaries,
+        warnings: warnings.collect(),
+    })
 }

@@ -5,18 +5,21 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::HostSpanStats;
+use super::rank_table::{CollectiveRun, CollectiveRuns};
 use super::units::us;
-use crate::format::{Event, Kind, Nesting, Steps, Trace, Union, classify};
+use crate::format::{Event, Exchange, Kind, Nesting, Steps, Trace, Union, classify};
 
 #[derive(Default)]
 struct Totals {
     count: u64,
     total_ns: i128,
     covered_ns: i128,
+    longest_ns: i64,
     is_sync: bool,
 }
 
-pub(super) fn spans(trace: &Trace) -> Vec<HostSpanStats> {
+/// `waits_ns` has, by name, the time that spans wait for other threads.
+pub(super) fn spans(trace: &Trace, waits_ns: &HashMap<u32, i128>) -> Vec<HostSpanStats> {
     let on_host = || {
         trace
             .events
@@ -45,6 +48,7 @@ pub(super) fn spans(trace: &Trace) -> Vec<HostSpanStats> {
         let totals = table.entry(event.name).or_default();
         totals.count += 1;
         totals.total_ns += i128::from(active_ns(event));
+        totals.longest_ns = totals.longest_ns.max(active_ns(event));
         totals.is_sync |= event.kind == Kind::Sync;
         let (parent, children) = if let Some(ids) = trace.ids(event) {
             let Ok(found) = identified.binary_search_by_key(&ids.parent, |span| span.0) else {
@@ -75,6 +79,8 @@ pub(super) fn spans(trace: &Trace) -> Vec<HostSpanStats> {
         total_us: us(totals.total_ns),
         self_us: us(totals.total_ns - totals.covered_ns),
         is_sync: totals.is_sync,
+        waiting_us: us(waits_ns.get(&name).copied().unwrap_or(0)),
+        longest_us: us(totals.longest_ns),
     });
     let mut stats: Vec<_> = stats.collect();
     stats.sort_by(|a, b| {
@@ -83,6 +89,28 @@ pub(super) fn spans(trace: &Trace) -> Vec<HostSpanStats> {
             .then_with(|| a.name.cmp(&b.name))
     });
     stats
+}
+
+/// The collectives that run on the host, with their starts counted from `origin_ns`.
+pub(super) fn collectives(trace: &Trace, origin_ns: i64) -> CollectiveRuns {
+    let is_collective = trace.names_that(|name| {
+        classify::is_host_collective(name) && classify::exchange(name) == Exchange::WholeGroup
+    });
+    let mut all = CollectiveRuns::new();
+    for event in trace
+        .events
+        .iter()
+        .filter(|it| it.kind.is_host() && is_collective[it.name as usize])
+    {
+        let group = trace.process_groups.get(event.serial).unwrap_or(0);
+        let runs = all.entry((trace.name(event).into(), group)).or_default();
+        runs.push(CollectiveRun {
+            start_ns: event.start_ns - origin_ns,
+            duration_ns: event.duration_ns(),
+            bytes: None,
+        });
+    }
+    all
 }
 
 /// The trace, less what a profiler records of its own starting and stopping.

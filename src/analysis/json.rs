@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::compare::Unit;
+use super::steps::typical;
 use super::{Change, Comparison, DeviceSummary, HardwareSummary, KernelSummary, ProfileSummary};
 
 /// An object with the named fields of a struct, and any further members.
@@ -25,6 +27,9 @@ impl ProfileSummary {
         let found = self.identify_bottlenecks();
         let idle_causes = self.busiest().map_or(&[][..], |device| &device.idle_causes);
         let mut object = fields!(self; total_events, total_duration_us, lost_records, warnings, has_whole_timeline, requests, steps;
+            "typical_step": typical(&self.steps),
+            "judged_us": self.judged.total_us,
+            "set_aside": self.judged.set_aside,
             "idle_causes": idle_causes,
             "launchers": self.launchers.by_operation,
             "launchers_by_module": self.launchers.by_module,
@@ -40,6 +45,7 @@ impl ProfileSummary {
         if !self.ranks.rows.is_empty() {
             object["ranks"] = json!(self.ranks.rows);
             object["straggler"] = json!(self.ranks.straggler);
+            object["late_once"] = json!(self.ranks.late_once);
             object["collectives"] = json!(self.ranks.collectives);
             object["shown_rank"] = json!(self.ranks.shown);
         }
@@ -54,7 +60,7 @@ fn device(it: &DeviceSummary, has_whole_timeline: bool) -> Value {
 }
 
 fn work(it: &KernelSummary) -> Value {
-    fields!(it; name, count, total_us, mean_us, max_us, bytes, is_estimated; "kind": it.kind.name(), "min_us": it.known_min_us())
+    fields!(it; name, count, total_us, mean_us, median_us, max_us, bytes, is_estimated; "kind": it.kind.name(), "min_us": it.known_min_us())
 }
 
 fn hardware(it: &HardwareSummary) -> Value {
@@ -63,13 +69,15 @@ fn hardware(it: &HardwareSummary) -> Value {
 }
 
 fn change(it: &Change) -> Value {
-    fields!(it; name, base_us, new_us, base_count, new_count, change_pct, regressed)
+    fields!(it; name, base_us, new_us, base_count, new_count, change_pct, noise_pct, regressed)
 }
 
 impl Comparison {
     /// The comparison as one JSON object, whose keys are the names of the fields.
     pub fn to_json(&self) -> String {
-        let value = fields!(self; regressed, threshold_pct, per_step;
+        let value = fields!(self; regressed, threshold_pct;
+            "per_step": self.unit == Unit::Step, "per_request": self.unit == Unit::Request,
+            "base_runs": self.runs[0], "new_runs": self.runs[1], "host": list(&self.host, change),
             "total": change(&self.total), "busy": change(&self.busy), "kernels": list(&self.kernels, change));
         format!("{value:#}")
     }

@@ -4,6 +4,8 @@ use super::idle::IdleCause;
 use super::launchers::Launchers;
 use super::rank_table::{CollectiveRuns, Ranks};
 use super::requests::Request;
+use super::samples::Samples;
+use super::steady::{Reason, SetAside};
 use super::steps::Step;
 use crate::record::keys::gpu::{OTHER_KERNELS, UNSAMPLED_KERNELS};
 
@@ -16,7 +18,8 @@ use crate::record::keys::gpu::{OTHER_KERNELS, UNSAMPLED_KERNELS};
 pub struct ProfileSummary {
     /// Spans, device work and instants. Counter samples are not events.
     pub total_events: u64,
-    /// From the first start to the last end, on the host or any device.
+    /// From the first start to the last end, on the host or any device. If only some steps or a window
+    /// were read, it begins when the devices have finished the work that was left out.
     pub total_duration_us: f64,
     /// The devices that did work, by name.
     pub devices: Vec<DeviceSummary>,
@@ -45,12 +48,51 @@ pub struct ProfileSummary {
     pub(super) ranks: Ranks,
     /// The process's number in its job, if the file says.
     pub(super) rank: Option<u64>,
-    /// So much device work is missing from the trace that idle time means nothing.
-    pub(super) lacks_work: bool,
-    /// Only some of the trace's steps were kept.
-    pub(super) is_excerpt: bool,
+    /// When the run starts, on the clock of the file.
+    pub(super) start_ns: i64,
+    pub(super) host_collectives: CollectiveRuns,
+    pub(super) slow_step: Option<SlowStep>,
+    pub(super) judged: Judged,
+    pub(super) samples: Samples,
     /// The names of work whose duration cannot be trusted.
     pub(super) overruns: Vec<String>,
+}
+
+/// The time that the verdict and the advice rest on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Judged {
+    pub total_us: f64,
+    /// The rest of the run.
+    pub set_aside: Vec<SetAside>,
+    /// The devices within that time. Empty if nothing is set aside.
+    pub devices: Vec<DeviceSummary>,
+    /// The holes in that time in which missing work may have run.
+    pub unknown_us: f64,
+}
+
+/// The slowest of the steps that are set aside.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct SlowStep {
+    pub position: usize,
+    pub is_start_up: bool,
+    /// How many more there are.
+    pub others: usize,
+    pub cause: StepCause,
+}
+
+/// What accounts for at least half of a step's extra time.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum StepCause {
+    /// The device has no work, while the span of this name runs.
+    Host(Option<String>),
+    Work {
+        name: String,
+        is_collective: bool,
+        /// The length of a run that is enough by itself.
+        one_run_us: Option<f64>,
+    },
+    /// Many kernels together.
+    MuchWork,
 }
 
 impl ProfileSummary {
@@ -61,7 +103,40 @@ impl ProfileSummary {
 
     /// Whether a gap between a device's spans is time in which it had no work.
     pub(super) fn knows_idle_time(&self) -> bool {
-        self.has_whole_timeline && !self.lacks_work
+        self.has_whole_timeline && !self.lacks_work()
+    }
+
+    /// Whether so much work is missing that the GPU may well have been busy, however idle it seems.
+    pub(super) fn lacks_work(&self) -> bool {
+        let Judged {
+            total_us,
+            unknown_us,
+            ..
+        } = self.judged;
+        let busy_us = self.judged_device().map_or(0.0, |device| device.busy_us);
+        unknown_us * 9.0 >= total_us.max(f64::MIN_POSITIVE)
+            && total_us - busy_us < busy_us + unknown_us
+    }
+
+    /// Whether the busy time may be too low.
+    pub(super) fn misses_any_work(&self) -> bool {
+        let lacking = self
+            .judged
+            .set_aside
+            .iter()
+            .filter(|it| it.reason == Reason::MissingWork);
+        self.lost_records > 0 || lacking.map(|it| it.total_us).sum::<f64>() > self.run_us() / 100.0
+    }
+
+    /// The [busiest](Self::busiest) device, within the time that is judged.
+    pub(super) fn judged_device(&self) -> Option<&DeviceSummary> {
+        let whole = self.busiest()?;
+        let mut devices = self.judged.devices.iter();
+        devices.find(|it| it.name == whole.name).or(Some(whole))
+    }
+
+    pub(super) fn work(&self) -> impl Iterator<Item = &KernelSummary> {
+        self.kernels.iter().chain(&self.transfers)
     }
 
     /// The device that the bottleneck and the idle causes are about. Waiting for a straggler makes
@@ -112,6 +187,8 @@ pub struct DeviceSummary {
     pub(super) kernel_runs: u64,
     /// The runs that took less than their launch, and that were not part of a graph.
     pub(super) brief_launches: u64,
+    /// Whether the causes of its idle time were looked for.
+    pub(super) is_explained: bool,
     pub(super) idle_causes: Vec<IdleCause>,
     pub(super) collective_runs: CollectiveRuns,
 }
@@ -166,6 +243,8 @@ pub struct KernelSummary {
     pub total_us: f64,
     /// The average run.
     pub mean_us: f64,
+    /// The median run, unless [`is_summed`](Self::is_summed).
+    pub median_us: Option<f64>,
     /// The shortest run, or zero if [`is_summed`](Self::is_summed).
     pub min_us: f64,
     /// The longest run.
@@ -204,6 +283,9 @@ pub struct HostSpanStats {
     pub self_us: f64,
     /// Whether they wait for a device.
     pub is_sync: bool,
+    /// The part of the self time in which they wait for a span on another thread.
+    pub(super) waiting_us: f64,
+    pub(super) longest_us: f64,
 }
 
 /// What the samples of one CPU or GPU say.

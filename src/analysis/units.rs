@@ -24,6 +24,13 @@ pub(super) fn sum(values: impl IntoIterator<Item = f64>) -> f64 {
     values.into_iter().fold(0.0, |sum, value| sum + value)
 }
 
+/// The upper one of two in the middle, and zero of nothing.
+pub(super) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(0.0)
+}
+
 /// A time in microseconds, in the unit that suits it.
 pub fn duration(us: f64) -> String {
     match us.abs() {

@@ -30,8 +30,8 @@ fn work_kind(kind: Kind) -> WorkKind {
 }
 
 impl WorkTable {
-    pub fn add(&mut self, trace: &Trace, event: &Event) {
-        let ns = event.duration_ns();
+    /// `ns` is how much of its time counts.
+    pub fn add(&mut self, trace: &Trace, event: &Event, ns: i64) {
         let count = trace.runs(event);
         let run = Runs {
             count,
@@ -86,6 +86,7 @@ impl WorkTable {
             count: runs.count,
             total_us: us(runs.total_ns),
             mean_us: us(runs.total_ns) / runs.count as f64,
+            median_us: None,
             min_us: us(runs.min_ns.unwrap_or(0)),
             max_us: us(runs.max_ns),
             bytes: runs.bytes,

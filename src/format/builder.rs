@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::facts::SideTable;
 use super::json::{self, MAX_NS};
 use super::trace::{Counter, Event, Flow, FlowPhase, Group, SECOND_NS, Track};
-use super::{Kind, LAUNCH, Output, Slice, Sums, Trace, classify, repair, summed};
+use super::{Kind, LAUNCH, Output, Slice, Sums, Trace, check, classify, repair, summed};
 
 #[derive(Default)]
 struct Interner {
@@ -38,6 +38,8 @@ pub(super) struct TraceBuilder {
     pub collectives: Vec<String>,
     /// The `gpu.omitted.count` of a download's spans.
     pub omitted: SideTable<u64>,
+    /// The spans come from any tracer, and those of the Zipkin kind give one id to two spans.
+    pub may_share_ids: bool,
     /// Events beyond what a serial number can count.
     overflow: u64,
 }
@@ -54,6 +56,7 @@ impl TraceBuilder {
             keeps_attributes,
             collectives: Vec::new(),
             omitted: SideTable::default(),
+            may_share_ids: false,
             overflow: 0,
         }
     }
@@ -121,6 +124,8 @@ impl TraceBuilder {
         trace.process_groups.push(serial, facts.process_group);
         trace.batch_ids.push(serial, facts.batch_id);
         if !slice.kind.is_host() {
+            trace.exchanges.push(serial, facts.exchange);
+            trace.workgroups.push(serial, facts.workgroups);
             let track = &mut trace.tracks[slice.track as usize];
             track.device_id = track.device_id.or(facts.device_id);
             let wait_ns = facts.queue_wait_ns.filter(|_| !facts.has_sums);
@@ -155,9 +160,13 @@ impl TraceBuilder {
         classify_by_name(&mut trace, &self.collectives);
         super::copies::remove_copies(&mut trace);
         repair::repair(&mut trace);
+        if self.may_share_ids {
+            repair::part_shared_ids(&mut trace);
+        }
         mark_enclosing_scopes(&mut trace);
         summed::settle(&mut trace, &self.omitted);
-        repair::warn_of_gaps_in_the_record(&mut trace);
+        check::check(&mut trace);
+        repair::warn_of_overruns(&mut trace);
         number_namesakes(&mut trace.groups);
         if self.keeps_attributes && trace.flows.is_empty() {
             trace.flows = launch_arrows(&trace, arrow);
@@ -285,10 +294,18 @@ fn classify_by_name(trace: &mut Trace, collectives: &[String]) {
     let mut kernel_kind =
         |name: u32| *kernel_kinds[name as usize].get_or_insert_with(|| kind_of(name));
     let is_sync = trace.names_that(classify::is_sync);
+    // PyTorch also describes the kernels that copy a collective's tensors as that collective.
+    let is_operator = trace.names_that(|name| name.contains("at::native"));
+    let is_stated_collective = |event: &Event| {
+        !is_operator[event.name as usize] && trace.exchanges.get(event.serial).is_some()
+    };
     let mut is_collective = vec![false; trace.names.len()];
     for event in &mut trace.events {
         event.kind = match event.kind {
-            Kind::Kernel => kernel_kind(event.name),
+            Kind::Kernel => match kernel_kind(event.name) {
+                Kind::Kernel if is_stated_collective(event) => Kind::Collective,
+                kind => kind,
+            },
             Kind::Host if is_sync[event.name as usize] => Kind::Sync,
             kind => kind,
         };

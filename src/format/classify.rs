@@ -1,16 +1,20 @@
 //! What the categories and names that profilers use mean.
 
-use super::Kind;
+use super::{Exchange, Kind};
 
 /// The category of the event around a whole profile. In lower case, it is anyone's word.
 pub(crate) const PYTORCH_BRACKET: &str = "Trace";
 /// The categories of the host spans that `tenzr run` makes from outside the program.
 pub(crate) const PROXIED: &str = "tenzr_proxy";
 pub(crate) const FRAME: &str = "tenzr_frame";
+/// The name of a graph whose nodes were not traced.
+pub(crate) const WHOLE_GRAPH: &str = "CUDA graph";
 
 /// The kind that a Chrome category stands for. PyTorch capitalised them before version 1.12.
 pub(super) fn category(category: &str) -> Kind {
-    const KINDS: [(&str, Kind); 14] = [
+    const KINDS: [(&str, Kind); 16] = [
+        ("kernel_dispatch", Kind::Kernel),
+        ("memory_copy", Kind::Transfer),
         ("kernel", Kind::Kernel),
         ("gpu_kernel", Kind::Kernel),
         ("gpu_op", Kind::Kernel),
@@ -37,8 +41,9 @@ pub(super) fn category(category: &str) -> Kind {
 
 /// Whether a category that is no device work's is known to be the host's.
 pub(super) fn is_host_category(category: &str) -> bool {
-    const ENDINGS: [&str; 6] = [
+    const ENDINGS: [&str; 7] = [
         "runtime",
+        "_api",
         "driver",
         "_op",
         "operator",
@@ -114,7 +119,7 @@ const COMMUNICATION_LIBRARIES: [&str; 8] = [
 ];
 
 /// Runs of words in the kernels of engines that bring collectives of their own.
-const COLLECTIVE_PHRASES: [&str; 24] = [
+const COLLECTIVE_PHRASES: [&str; 31] = [
     // XLA, PyTorch's symmetric memory, TensorRT-LLM, FlashInfer and most others.
     " all reduce ",
     " allreduce ",
@@ -142,6 +147,13 @@ const COLLECTIVE_PHRASES: [&str; 24] = [
     " ep dispatch ",
     " ep combine ",
     " pplx ",
+    " internode ",
+    " intranode ",
+    " inter node ",
+    " intra node ",
+    " notify dispatch ",
+    " cached notify ",
+    " rdma ",
     " ccl ",
 ];
 
@@ -188,12 +200,61 @@ fn words(identifier: &str) -> String {
     words + " "
 }
 
-/// Whether a collective joins two ranks only, so that the others have no part in it.
-pub(crate) fn is_point_to_point(name: &str) -> bool {
+/// Whether a kernel that is not known as a collective has a word in its name that many of those have.
+pub(crate) fn may_communicate(name: &str) -> bool {
+    const WORDS: [&str; 10] = [
+        " dispatch ",
+        " combine ",
+        " barrier ",
+        " exchange ",
+        " comm ",
+        " send ",
+        " recv ",
+        " p 2 p ",
+        " nvlink ",
+        " shmem ",
+    ];
     let words = words(name.split(['<', '(']).next().unwrap_or_default());
-    [" send ", " recv ", " sendrecv "]
+    WORDS.iter().any(|word| words.contains(word))
+}
+
+/// Takes the name of an operation, such as `all_to_all`, or of its kernel.
+pub(crate) fn exchange(name: &str) -> Exchange {
+    let words = words(name.split(['<', '(']).next().unwrap_or_default());
+    let of_two = [
+        " send ",
+        " recv ",
+        " sendrecv ",
+        " isend ",
+        " irecv ",
+        " coalesced ",
+    ];
+    let is_batch_of_collectives = words.contains(" all") || words.contains(" reduce ");
+    if of_two.iter().any(|word| words.contains(word)) && !is_batch_of_collectives {
+        Exchange::TwoRanks
+    } else {
+        Exchange::WholeGroup
+    }
+}
+
+/// The operation in the name of a span with which PyTorch starts a collective on a device.
+pub(crate) fn launched_collective(name: &str) -> Option<&str> {
+    let (library, operation) = name.split_once(':')?;
+    let is_known = COMMUNICATION_LIBRARIES.contains(&library);
+    is_known.then_some(operation)
+}
+
+/// Whether a span on the host is a collective itself, and lasts until the other ranks have come.
+pub(crate) fn is_host_collective(name: &str) -> bool {
+    ["gloo:", "mpi:", "MPI_All", "MPI_Barrier"]
         .iter()
-        .any(|word| words.contains(word))
+        .any(|prefix| name.starts_with(prefix))
+}
+
+/// The `grid:` in XLA's `kernel_details`, in blocks.
+pub(super) fn xla_workgroups(details: &str) -> Option<u64> {
+    let grid = details.split(' ').find_map(|it| it.strip_prefix("grid:"))?;
+    (grid.split(',')).try_fold(1_u64, |all, side| all.checked_mul(side.parse().ok()?))
 }
 
 /// The size of one element of a PyTorch `dtype`, as its profiler spells them.
@@ -241,7 +302,7 @@ pub(crate) fn is_launch(name: &str) -> bool {
     let is_driver = ["cu", "hip", "ze", "urEnqueue", "piEnqueue"]
         .iter()
         .any(|api| name.starts_with(api));
-    is_driver && name.contains("Launch")
+    is_driver && name.contains("Launch") && !name.contains("HostFunc")
 }
 
 pub(crate) fn is_graph_launch(name: &str) -> bool {

@@ -3,7 +3,7 @@
 
 use std::hash::BuildHasher;
 
-use super::json;
+use super::{classify, json};
 use crate::record::keys;
 
 /// What the attributes of one event say.
@@ -26,10 +26,22 @@ pub(crate) struct Facts {
     pub is_estimated: bool,
     /// How many dispatches were timed together as this one event.
     pub dispatch_count: Option<u32>,
+    /// How many workgroups, or blocks, a kernel was launched with.
+    pub workgroups: Option<u32>,
+    /// What the profiler says that a collective does.
+    pub exchange: Option<Exchange>,
+}
+
+/// Who takes part in a collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exchange {
+    WholeGroup,
+    /// A send or a receive, in which the group's other ranks have no part.
+    TwoRanks,
 }
 
 impl Facts {
-    pub(super) const KEYS: [&'static str; 10] = [
+    pub(super) const KEYS: [&'static str; 13] = [
         keys::gpu::QUEUE_WAIT_US,
         keys::BUSY_NS,
         "trace_id",
@@ -39,8 +51,21 @@ impl Facts {
         keys::gpu::BUSY_US,
         keys::gpu::ESTIMATED,
         keys::gpu::DISPATCH_COUNT,
+        keys::gpu::WORKGROUP_COUNT,
+        "Collective name",
+        "Process Group Name",
         keys::CODE_LINE,
     ];
+
+    pub(super) fn of_size(workgroups: Option<u64>) -> Self {
+        let mut facts = Self::default();
+        facts.set_size(workgroups);
+        facts
+    }
+
+    pub(super) fn set_size(&mut self, workgroups: Option<u64>) {
+        self.workgroups = workgroups.map(|count| count.try_into().unwrap_or(u32::MAX));
+    }
 
     /// Takes the text of the attribute at this position in [`KEYS`](Self::KEYS).
     pub(super) fn set(&mut self, position: usize, text: &[u8]) {
@@ -52,7 +77,11 @@ impl Facts {
                 let hex = str::from_utf8(text).unwrap_or_default();
                 self.trace_id = u128::from_str_radix(hex, 16).ok();
             }
-            3 => self.process_group = Some(foldhash::quality::FixedState::default().hash_one(text)),
+            // Either may be missing, and a long list of ranks is cut short.
+            3 | 11 => {
+                let hash = foldhash::quality::FixedState::default().hash_one((position, text));
+                self.process_group = Some(self.process_group.unwrap_or(0) ^ hash);
+            }
             4 => {
                 self.batch_id =
                     u64::from_str_radix(str::from_utf8(text).unwrap_or_default(), 16).ok()
@@ -61,6 +90,9 @@ impl Facts {
             6 => self.has_sums = true,
             7 => self.is_estimated = text == b"true",
             8 => self.dispatch_count = number(0).and_then(|count| count.try_into().ok()),
+            9 => self.set_size(number(0).map(i64::unsigned_abs)),
+            10 if text.is_empty() => {}
+            10 => self.exchange = Some(classify::exchange(&String::from_utf8_lossy(text))),
             _ => self.line = number(0).and_then(|line| line.try_into().ok()),
         }
     }

@@ -13,6 +13,7 @@
 
 mod accounts;
 mod builder;
+mod check;
 pub(crate) mod classify;
 mod copies;
 mod errors;
@@ -37,6 +38,7 @@ mod write;
 
 pub(crate) use accounts::{Account, Accounts, MAX_NESTING};
 use builder::TraceBuilder;
+pub(crate) use facts::Exchange;
 use facts::Facts;
 pub(crate) use kind::Kind;
 pub use read::TraceReader;

@@ -312,6 +312,8 @@ fn facts(span: SpanView) -> Facts {
         busy_ns: (head.is_async && head.callsite.is_some()).then(|| time(head.busy_ns)),
         trace_id: Some(head.trace_id.0),
         process_group: None,
+        exchange: None,
+        workgroups: small_number(span, keys::gpu::WORKGROUP_COUNT),
         batch_id: text(span, keys::gpu::BATCH_ID).and_then(|hex| u64::from_str_radix(hex, 16).ok()),
         device_id: small_number(span, keys::gpu::DEVICE_ID),
         dispatch_count: small_number(span, keys::gpu::DISPATCH_COUNT),

@@ -20,7 +20,7 @@ pub(super) fn repair(trace: &mut Trace) {
     }
 }
 
-fn warn(trace: &mut Trace, count: usize, what: &str) {
+pub(super) fn warn(trace: &mut Trace, count: usize, what: &str) {
     if count > 0 {
         trace.warnings.push(format!("{what}: {count}"));
     }
@@ -143,39 +143,38 @@ fn cut_cycles(trace: &mut Trace) {
     warn(trace, cycles, what);
 }
 
-pub(super) fn warn_of_gaps_in_the_record(trace: &mut Trace) {
-    warn_of_empty_graphs(trace);
-    warn_of_overruns(trace);
-}
-
-/// Profilers lose the kernels of graphs once their buffers are full, and keep the launches.
-fn warn_of_empty_graphs(trace: &mut Trace) {
-    let is_graph = trace.names_that(classify::is_graph_launch);
-    let correlation = |event: &Event| trace.correlations.get(event.serial);
-    let graphs = trace
-        .events
-        .iter()
-        .filter(|e| is_graph[e.name as usize] && e.kind.is_host());
-    let mut empty: HashSet<u64> = graphs.filter_map(correlation).collect();
-    let all = empty.len();
-    if all == 0 {
-        return;
+/// Zipkin's tracers give a server's span the id of its client's. The later of two such spans keeps the id,
+/// with the children, and goes under the earlier.
+pub(super) fn part_shared_ids(trace: &mut Trace) {
+    let with_id = (0u32..).zip(&trace.events).filter_map(|(index, event)| {
+        // A span with no id has the key 1.
+        let ids = trace.ids(event).filter(|ids| ids.span > 1)?;
+        Some((ids.span, index))
+    });
+    let mut spans = Vec::from_iter(with_id);
+    spans.sort_unstable();
+    let mut unrelated = 0;
+    for pair in spans.windows(2).filter(|pair| pair[0].0 == pair[1].0) {
+        let [outer, inner] = [0, 1].map(|at| trace.events[pair[at].1 as usize]);
+        if inner.start_ns >= outer.end_ns || !outer.kind.is_host() {
+            unrelated += 1;
+            continue;
+        }
+        let new_id = pair[0].0.rotate_left(32) ^ u64::from(outer.serial) | 2;
+        if let Some(ids) = trace.ids.get_mut(outer.serial) {
+            ids.span = new_id;
+        }
+        if let Some(ids) = trace.ids.get_mut(inner.serial) {
+            ids.parent = new_id;
+        }
     }
-    for work in trace.events.iter().filter(|event| event.kind.is_work()) {
-        empty.remove(&correlation(work).unwrap_or(0));
-    }
-    if !empty.is_empty() {
-        trace.lacks_work |= empty.len() * 10 >= all;
-        trace.warnings.push(format!(
-            "{} of {all} graph launches have no kernels in the trace, so the GPU was busier than it seems",
-            empty.len()
-        ));
-    }
+    let what = "spans that have another's id, so that their children may be misplaced";
+    warn(trace, unrelated, what);
 }
 
 /// A stream runs its work in turn. Work that encloses much other work there has a false end, unless
 /// both belong to one graph, or tenzr timed it on a queue that overlaps its work.
-fn warn_of_overruns(trace: &mut Trace) {
+pub(super) fn warn_of_overruns(trace: &mut Trace) {
     const ENCLOSED: u32 = 3;
     let mut longest = HashMap::<u32, (&Event, u32)>::default();
     let mut overruns = Vec::new();

@@ -127,6 +127,33 @@ impl Trace {
         Steps { events, owners }
     }
 
+    /// Puts under each step what other threads of its process do during it, such as a backward pass. A
+    /// profiler that has no ids does not say that the step caused this. It adds no circle, since each
+    /// span that it moves lies within the step, whose ancestors are on the step's own thread.
+    pub(crate) fn adopt_other_threads(&self, parents: &mut [Option<u32>]) {
+        let steps = self.step_events();
+        let is_within = |event: &Event, step: &Event| {
+            step.start_ns <= event.start_ns && event.end_ns <= step.end_ns
+        };
+        for (event, parent) in self.events.iter().zip(parents) {
+            let begun =
+                steps.partition_point(|&at| self.events[at as usize].start_ns <= event.start_ns);
+            let Some(&index) = steps[..begun].last() else {
+                continue;
+            };
+            let step = &self.events[index as usize];
+            let is_on_other_thread = event.kind.is_host()
+                && step.kind.is_host()
+                && event.track != step.track
+                && self.group_of(event) == self.group_of(step);
+            let has_ids = self.ids(event).is_some() || self.ids(step).is_some();
+            let is_outermost = parent.is_none_or(|up| !is_within(&self.events[up as usize], step));
+            if is_on_other_thread && !has_ids && is_within(event, step) && is_outermost {
+                *parent = Some(index);
+            }
+        }
+    }
+
     /// Keeps only the steps with these numbers: those in their names, or else their positions from 0.
     pub(super) fn keep_steps(&mut self, wanted: &RangeInclusive<u64>) -> Result<()> {
         let mut parents = self.parents();

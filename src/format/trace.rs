@@ -6,9 +6,9 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::facts::{Facts, SideTable};
+use super::facts::{Exchange, Facts, SideTable};
 use super::{Kind, Sums};
 
 pub(super) const SECOND_NS: i64 = 1_000_000_000;
@@ -47,6 +47,8 @@ pub struct Trace {
     /// Only for spans on the host.
     pub(crate) trace_ids: SideTable<[u64; 2]>,
     pub(crate) process_groups: SideTable<u64>,
+    pub(crate) exchanges: SideTable<Exchange>,
+    pub(crate) workgroups: SideTable<u32>,
     /// On a batch's span, its requests' `gpu_batch:` scopes, and work of which there were copies.
     pub(crate) batch_ids: SideTable<u64>,
     /// The `gpu.device.id` of a wait on the host.
@@ -68,8 +70,10 @@ pub struct Trace {
     pub(crate) warnings: Vec<String>,
     /// The process's number in a distributed job, if the file says.
     pub(crate) rank: Option<u64>,
-    /// So much device work is missing that idle time means nothing.
-    pub(crate) lacks_work: bool,
+    /// By `Event::serial`, the calls whose work is missing.
+    pub(crate) launches_without_work: HashSet<u32>,
+    /// Much work starts before its launch, so the host's events do not explain the device's gaps.
+    pub(crate) has_drift: bool,
     /// The names of work whose end was recorded far too late.
     pub(crate) overruns: Vec<u32>,
     /// If only some steps were kept: when the devices had finished the earlier ones.
@@ -218,6 +222,8 @@ impl Trace {
             busy_ns: SideTable::default(),
             trace_ids: SideTable::default(),
             process_groups: SideTable::default(),
+            exchanges: SideTable::default(),
+            workgroups: SideTable::default(),
             batch_ids: SideTable::default(),
             awaited_devices: SideTable::default(),
             sums: HashMap::default(),
@@ -230,7 +236,8 @@ impl Trace {
             lost: Vec::new(),
             warnings: Vec::new(),
             rank: None,
-            lacks_work: false,
+            launches_without_work: HashSet::default(),
+            has_drift: false,
             overruns: Vec::new(),
             excerpt_from_ns: None,
             step_name: None,

@@ -1,6 +1,6 @@
 //! What to do about the time in which a device has no work.
 
-use super::{Advice, NOTABLE_PCT, Place, plain};
+use super::common::{Advice, NOTABLE_PCT, Place, at, plain};
 use crate::analysis::devices::SHORT_KERNEL_NS;
 use crate::analysis::idle::{CauseKind, IdleCause};
 use crate::analysis::units::{duration, percent, quoted, short, sum};
@@ -10,8 +10,11 @@ use crate::analysis::{DeviceSummary, ProfileSummary};
 const STANDS_OUT_PCT: f64 = 25.0;
 
 fn during(cause: &IdleCause, text: String) -> Advice {
-    let place = Some(Place::TimeUs(cause.longest_start_us, cause.longest_us));
-    Advice { text, place }
+    let name = Some(cause.name.clone());
+    at(
+        Place::Idle(cause.longest_start_us, cause.longest_us, name),
+        text,
+    )
 }
 
 /// Whether a call waits for the display or the clock.
@@ -44,7 +47,7 @@ impl ProfileSummary {
 
     pub(super) fn idle_advice(&self, share: &str, device: &DeviceSummary) -> Vec<Advice> {
         let mut idle = plain(format!("{} has no work for {share}.", short(&device.name)));
-        let outside_us = self.run_us() - device.total_us;
+        let outside_us = self.judged.total_us - device.total_us;
         if outside_us > device.idle_us {
             idle.text += &format!(
                 " {} of the trace lies before its first work or after its last: if that is set-up, \
@@ -57,9 +60,9 @@ impl ProfileSummary {
                 duration(gap.length_us),
                 quoted(&gap.before)
             );
-            idle.place = Some(Place::TimeUs(gap.start_us, gap.length_us));
+            idle.place = Some(Place::Idle(gap.start_us, gap.length_us, None));
         }
-        let all_us = self.run_us() - device.busy_us;
+        let all_us = self.judged.total_us - device.busy_us;
         let notable = |kind, least_pct| {
             let mut causes = device.idle_causes.iter();
             causes
@@ -87,6 +90,10 @@ impl ProfileSummary {
             let (name, time) = (quoted(&cause.name), duration(cause.idle_us));
             let remedy = match percent(cause.idle_us, host_us) >= STANDS_OUT_PCT {
                 _ if is_pacing(&cause.name) => "That paces the program, and is no fault.".into(),
+                true if cause.longest_us * 2.0 > cause.idle_us && device.kernel_runs >= 10 => format!(
+                    "One stretch of {} is most of that, so it may be set-up or a single stall.",
+                    duration(cause.longest_us)
+                ),
                 true => "Make it faster, or run it beside the GPU's work.".into(),
                 false => format!(
                     "But {} go to many operations in all, so the host cannot keep up: give each more \

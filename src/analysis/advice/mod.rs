@@ -1,48 +1,39 @@
 //! What to do about a run. Each sentence is about one device, and none is given on figures that
 //! are known to be false. `docs/reference-analysis.md` lists these rules.
 
+mod common;
+mod exceptions;
 mod idle;
 
-use serde::Serialize;
-
+use self::common::{Advice, NOTABLE_PCT, Place, at, plain};
 use super::rank_table::Rank;
-use super::requests::Request;
+use super::steady::Reason;
 use super::units::{counted, duration, percent, quoted, short, size, sum};
-use super::{Bottleneck, DeviceSummary, KernelSummary, ProfileSummary, WorkKind};
+use super::{Bottleneck, DeviceSummary, HostSpanStats, KernelSummary, ProfileSummary, WorkKind};
+use crate::format::classify;
 use crate::record::keys::gpu::{OTHER_KERNELS, UNSAMPLED_KERNELS};
 
-/// A cause beside the primary one gets advice if it takes this much of the run.
-const NOTABLE_PCT: f64 = 10.0;
 /// Copies below this size are dominated by their fixed cost.
 const SMALL_COPY_BYTES: u64 = 64 << 10;
-/// A request is worth a sentence if it takes this many times as long as a typical one.
-const SLOW_REQUEST: f64 = 2.0;
 
-#[derive(Serialize)]
-pub(super) struct Advice {
-    pub text: String,
-    pub place: Option<Place>,
+fn about(work: &KernelSummary, text: String) -> Advice {
+    at(Place::work(&work.name, work.kind), text)
 }
 
-/// Where on the timeline a piece of advice can be seen.
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Place {
-    /// The runs of the event with this name.
-    Name(String),
-    /// A start, from that of the trace, and a duration.
-    TimeUs(f64, f64),
-    /// The request at this position in their list.
-    Request(usize),
+/// What to say if one of many runs has most of their time.
+fn one_long_run(count: u64, total_us: f64, longest_us: f64) -> Option<String> {
+    let others_us = (total_us - longest_us) / count.saturating_sub(1) as f64;
+    (count >= 3 && longest_us * 2.0 > total_us && longest_us > 10.0 * others_us).then(|| {
+        format!(
+            "one run of {} is most of that, and the others average {}, so find what sets that one apart",
+            duration(longest_us),
+            duration(others_us),
+        )
+    })
 }
 
-fn about(name: &str, text: String) -> Advice {
-    let place = Some(Place::Name(name.into()));
-    Advice { text, place }
-}
-
-fn plain(text: String) -> Advice {
-    Advice { text, place: None }
+fn stands_out(work: &KernelSummary) -> Option<String> {
+    one_long_run(work.count, work.total_us, work.max_us)
 }
 
 fn heaviest<'d>(device: &'d DeviceSummary, kinds: &[WorkKind]) -> Option<&'d KernelSummary> {
@@ -60,24 +51,27 @@ fn cite(work: &KernelSummary) -> String {
 impl ProfileSummary {
     /// The most promising first.
     pub(super) fn advice(&self) -> Vec<Advice> {
-        let mut advice = Vec::from_iter(
-            self.straggler_advice()
-                .into_iter()
-                .chain(self.request_advice()),
-        );
-        match self.busiest() {
+        let exceptions = [
+            self.straggler_advice(),
+            self.late_once_advice(),
+            self.step_advice(),
+            self.request_advice(),
+        ];
+        let mut advice = Vec::from_iter(exceptions.into_iter().flatten());
+        match self.judged_device() {
             Some(device) => advice.extend(self.device_advice(device)),
             None => advice.extend(self.busiest_host_span()),
         }
-        if self.lacks_work {
+        if self.lacks_work() {
             let text = "Many kernels are missing from this trace, so nothing is said of idle time. \
                         Profile fewer steps, or without graphs.";
             advice.push(plain(text.into()));
         }
+        advice.extend(self.collective_hint().map(plain));
         advice.extend(self.timeline_note().map(plain));
         advice.extend(
             self.throttling_advice()
-                .chain(self.profiler_note())
+                .chain(self.judged_note())
                 .map(plain),
         );
         advice
@@ -89,12 +83,16 @@ impl ProfileSummary {
             1 => String::new(),
             _ => format!(" on {}", short(&device.name)),
         };
+        let base = match duration(self.judged.total_us) {
+            base if base == duration(self.total_duration_us) => "the trace".into(),
+            base => base,
+        };
         for (position, (cause, part_us)) in self.parts().into_iter().enumerate() {
-            let pct = percent(part_us, self.run_us());
+            let pct = percent(part_us, self.judged.total_us);
             if position > 0 && pct < NOTABLE_PCT {
                 break;
             }
-            let share = format!("{} ({pct:.1}% of the trace)", duration(part_us));
+            let share = format!("{} ({pct:.1}% of {base})", duration(part_us));
             let share_on = format!("{share}{on}");
             match cause {
                 Bottleneck::Compute => advice.extend(self.compute_advice(&share_on, device)),
@@ -130,8 +128,13 @@ impl ProfileSummary {
             )));
         }
         let top = top?;
+        let one_run = stands_out(top);
         let remedy = if self.overruns.contains(&top.name) {
             "its end may be false, so profile again before you act on this"
+        } else if let Some(one_run) = &one_run {
+            one_run
+        } else if self.may_be_collective(top) {
+            "if that moves data between GPUs, name it with `--collective`, since it then waits for other ranks"
         } else if matches!(
             self.parts()[0].0,
             Bottleneck::Idle | Bottleneck::Synchronization
@@ -139,6 +142,8 @@ impl ProfileSummary {
             "a faster kernel helps only once the GPU is kept busy"
         } else if self.parts()[0].0 == Bottleneck::Unknown {
             "a faster kernel saves no more than that"
+        } else if self.lacks_work() {
+            "the kernels that are missing may be larger"
         } else if percent(top.total_us, device.compute_us) < NOTABLE_PCT {
             "no kernel stands out, so look at device time by launcher"
         } else {
@@ -148,7 +153,7 @@ impl ProfileSummary {
             "Compute takes {share}. The largest part is {}: {remedy}.",
             cite(top)
         );
-        Some(about(&top.name, text))
+        Some(about(top, text))
     }
 
     fn collective_advice(&self, share: &str, device: &DeviceSummary) -> Option<Advice> {
@@ -164,7 +169,10 @@ impl ProfileSummary {
             .iter()
             .find(is_own)
             .and_then(|row| row.collective_wait_us);
-        let remedy = if self.ranks.rows.is_empty() {
+        let one_run = stands_out(top);
+        let remedy = if let Some(one_run) = &one_run {
+            one_run
+        } else if self.ranks.rows.is_empty() {
             "that includes waiting for other ranks, so report on the files of all ranks together before you tune it"
         } else if wait_us.is_none() {
             "its runs cannot be paired across the ranks, so how much of that is waiting is unknown; compare the ranks' compute"
@@ -180,7 +188,7 @@ impl ProfileSummary {
             "Collectives run with no compute beside them for {share}. The largest is {}: {remedy}.",
             cite(top)
         );
-        Some(about(&top.name, text))
+        Some(about(top, text))
     }
 
     fn transfer_advice(&self, share: &str, device: &DeviceSummary) -> Option<Advice> {
@@ -198,7 +206,7 @@ impl ProfileSummary {
         let stays_on_device = ["DtoD", "D2D", "DeviceToDevice", "Device-to-Device"]
             .iter()
             .any(|part| top.name.contains(part));
-        let remedy = match top.bytes.map(|bytes| bytes / top.count.max(1)) {
+        let usual_remedy = match top.bytes.map(|bytes| bytes / top.count.max(1)) {
             Some(each) if each < SMALL_COPY_BYTES && top.count > 1 => {
                 format!("its copies average only {}, so batch them", size(each))
             }
@@ -211,89 +219,50 @@ impl ProfileSummary {
             _ if stays_on_device => "work in place, or on views".into(),
             _ => "keep the data on the device, or copy from pinned memory while kernels run".into(),
         };
+        let remedy = stands_out(top).unwrap_or(usual_remedy);
         let text = format!(
             "Transfers run with nothing beside them for {share}. The largest is {}: {remedy}.",
             cite(top)
         );
-        Some(about(&top.name, text))
+        Some(about(top, text))
     }
 
-    fn straggler_advice(&self) -> Option<Advice> {
-        let slow = self.ranks.straggler.as_ref()?;
-        let (rank, wait) = (slow.rank, duration(slow.others_wait_us));
-        let text =
-            format!("Rank {rank} is the straggler: the others wait {wait} for it in collectives.");
-        let text = match Vec::from_iter(slow.as_late.iter().take(8).map(u64::to_string)).join(", ")
-        {
-            none if none.is_empty() => text,
-            ranks => format!("{text} About as late: {ranks}."),
-        };
-        let Some(cause) = &slow.cause else {
-            return Some(plain(
-                text + " No one kernel or host span accounts for that.",
-            ));
-        };
-        let (name, excess) = (quoted(cause), duration(slow.excess_us));
-        Some(about(
-            cause,
-            if slow.cause_is_on_host {
-                format!("{text} Its GPU waits {excess} longer than theirs for {name} on the host.")
-            } else {
-                format!(
-                    "{text} It spends {excess} longer than they do in {name}: check its share of the work, and its clocks."
-                )
-            },
-        ))
+    fn may_be_collective(&self, work: &KernelSummary) -> bool {
+        let is_job = self.rank.is_some() || self.devices.len() > 1 || !self.ranks.rows.is_empty();
+        is_job && classify::may_communicate(&work.name)
     }
 
-    fn request_advice(&self) -> Option<Advice> {
-        let is_slow = |(_, request): &(usize, &Request)| {
-            request.split.total_us >= SLOW_REQUEST * request.typical.total_us
-                && request.typical.total_us > 0.0
-        };
-        let (position, slow) = self.requests.iter().enumerate().find(is_slow)?;
-        let (own, typical) = (&slow.split, &slow.typical);
-        let mut queue = match &slow.blocked_in {
-            Some(call) => format!("waiting for the GPU in {}", quoted(call)),
-            None => "waiting in the GPU's queue".to_owned(),
-        };
-        if let Some(ahead) = &slow.behind {
-            queue += &format!(", behind {}", ahead.describe());
-        }
-        let kernels = if slow.is_batched {
-            "in the kernels of its batch"
-        } else {
-            "in its own kernels"
-        };
-        let extras = [
-            (own.device_us - typical.device_us, kernels),
-            (own.transfer_us - typical.transfer_us, "in transfers"),
-            (own.queue_wait_us - typical.queue_wait_us, &queue),
-            (own.host_us - typical.host_us, "on the host"),
-        ];
-        let (extra_us, part) = extras.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
-        let text = format!(
-            "The slowest {} (trace {}) took {}, and a typical one {}. It spent {} more {part}.",
-            quoted(&slow.name),
-            slow.trace_id,
-            duration(own.total_us),
-            duration(typical.total_us),
-            duration(extra_us),
-        );
-        Some(Advice {
-            text,
-            place: Some(Place::Request(position)),
+    fn collective_hint(&self) -> Option<String> {
+        let has_none = self.ranks.rows.iter().all(|row| row.collective_us == 0.0);
+        (self.ranks.rows.len() > 1 && has_none).then(|| {
+            "No kernel of these ranks is known to communicate. If one does, name it with `--collective`, \
+             and the report will say which rank the others wait for."
+                .into()
         })
     }
 
     fn busiest_host_span(&self) -> Option<Advice> {
-        let top = self.host_spans.iter().find(|span| !span.is_sync)?;
+        let own_us = |span: &HostSpanStats| span.self_us - span.waiting_us;
+        // Beside the other ranks, the time in a collective is known to be waiting or not.
+        let is_told = |span: &HostSpanStats| {
+            self.ranks.straggler.is_some() && classify::is_host_collective(&span.name)
+        };
+        let spans = self
+            .host_spans
+            .iter()
+            .filter(|it| !it.is_sync && !is_told(it));
+        let top = spans.min_by(|a, b| own_us(b).total_cmp(&own_us(a)))?;
         let (time, calls) = (duration(top.self_us), counted(top.count, "call"));
-        let text = format!(
-            "On the host, {} has the most self time: {time} in {calls}.",
+        let mut text = format!(
+            "On the host, {} has the most self time: {time} in {calls}",
             quoted(&top.name)
         );
-        Some(about(&top.name, text))
+        if classify::is_host_collective(&top.name) {
+            text += ", which includes waiting for other ranks";
+        } else if let Some(one_run) = one_long_run(top.count, top.total_us, top.longest_us) {
+            text += &format!("; {one_run}");
+        }
+        Some(at(Place::Host(top.name.clone()), text + "."))
     }
 
     fn timeline_note(&self) -> Option<String> {
@@ -315,13 +284,29 @@ impl ProfileSummary {
         Some(note)
     }
 
-    fn profiler_note(&self) -> Option<String> {
-        (!self.is_excerpt && percent(self.profiler_us, self.total_duration_us) >= NOTABLE_PCT).then(
+    fn judged_note(&self) -> Option<String> {
+        let left_out = self.judged.set_aside.iter().map(|part| {
+            let what = match part.reason {
+                Reason::MissingWork => "for which kernels are missing",
+                Reason::BetweenRequests => "between requests",
+                Reason::OutsideSteps => "before the first step or after the last",
+                Reason::SlowSteps => "in slow steps",
+                Reason::LateRank => "of waiting for a rank that was late once",
+            };
+            (part.total_us, what)
+        });
+        let profiler = (self.profiler_us, "in which the profiler started or stopped");
+        let notable = left_out.chain([profiler]);
+        let notable = notable.filter(|(us, _)| percent(*us, self.total_duration_us) >= 1.0);
+        let parts = Vec::from_iter(notable.map(|(us, what)| format!("{} {what}", duration(us))));
+        let judged_pct = percent(self.judged.total_us, self.total_duration_us);
+        (!self.devices.is_empty() && !parts.is_empty() && judged_pct <= 100.0 - NOTABLE_PCT).then(
             || {
                 format!(
-                    "The profiler took {} to start and stop. This advice is for the other {}.",
-                    duration(self.profiler_us),
-                    duration(self.run_us()),
+                    "The verdict is about {} of the trace's {}. It leaves out {}.",
+                    duration(self.judged.total_us),
+                    duration(self.total_duration_us),
+                    parts.join(", and "),
                 )
             },
         )

@@ -25,13 +25,14 @@ const count = (number) => number.toLocaleString("en");
 const percent = (pct) => pct.toFixed(1) + "%";
 const share = (part, whole) => (whole > 0 ? (100 * part) / whole : 0);
 const brief = (name) => name.replace(/^void /, "").replaceAll("(anonymous namespace)::", "") || "(unnamed)";
+const cut = (text, most) => (text.length > most ? text.slice(0, most) + "…" : text);
 const swatch = (kind) => element("span", { className: "swatch", style: `background:var(--${kind})` });
 
 const link = (text, onclick) => element("button", { className: "link", onclick }, text);
 
 // A moment in nanoseconds, with as many decimals as it takes to tell `resolution` apart.
 function moment(ns, resolution) {
-  const [unit, scale] = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]].find(([, least]) => Math.max(ns, resolution, 1) >= least);
+  const [unit, scale] = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]].find(([, least]) => Math.max(Math.abs(ns), resolution, 1) >= least);
   const decimals = Math.ceil(Math.log10(scale / Math.max(resolution, 1)) - 1e-9);
   return `${(ns / scale).toFixed(Math.max(decimals, 0))} ${unit}`;
 }

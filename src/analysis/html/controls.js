@@ -22,7 +22,7 @@ function describe(pointer) {
   const { track, event, sample } = pick(pointer);
   tooltip.hidden = !event && !sample;
   if (tooltip.hidden) return;
-  const name = element("div", { className: "name" }, brief((event ?? track).name).slice(0, 400));
+  const name = element("div", { className: "name" }, cut(brief((event ?? track).name), 400));
   tooltip.replaceChildren(name, sample ? sampleLine(track, sample) : eventLine(event));
   tooltip.style.left = Math.max(0, Math.min(pointer.clientX + 14, innerWidth - tooltip.offsetWidth - 20)) + "px";
   tooltip.style.top = Math.min(pointer.clientY + 14, innerHeight - tooltip.offsetHeight - 8) + "px";
@@ -66,7 +66,10 @@ canvas.onclick = (pointer) => {
   const { track, event, sample } = pick(pointer);
   if (track?.rows && pointer.offsetX < frameSize.label) fold(track);
   else if (sample) selectSample(track, sample);
-  else select(event);
+  else if (event !== selection.event) {
+    keepInHistory();
+    select(event);
+  }
 };
 canvas.ondblclick = (pointer) => {
   const { event } = pick(pointer);
@@ -80,24 +83,35 @@ canvas.addEventListener("wheel", (wheel) => {
   zoom(1.003 ** wheel.deltaY, timeOf(wheel.offsetX));
 }, { passive: false });
 
-// Selects the event beside the selected one, or the nearest in the row above or below.
+// The moment that Up and Down keep to, for as long as they alone change the selection.
+let held = {};
+
+function nearest(row, time) {
+  const after = firstFrom(row, time), distance = ({ start, end }) => Math.max(start - time, time - end);
+  return row.slice(Math.max(after - 1, 0), after + 1).reduce((a, b) => (distance(b) <= distance(a) ? b : a));
+}
+
+// Selects the event beside the selected one, or the nearest in the next row that has one in view.
 function move(across, down) {
   const rows = tracks.flatMap((track) => track.rows).filter((row) => row.length), from = selection.event;
-  const nearest = (row, time) => row?.[Math.min(firstFrom(row, time), row.length - 1)];
-  let to = nearest(rows[0], view.start);
-  if (from?.row) {
+  const isInView = ({ start, end }) => end >= view.start && start <= view.start + view.length;
+  let to = rows.length && nearest(rows[0], view.start);
+  if (from?.row && down) {
     const middle = (Math.max(from.start, view.start) + Math.min(from.end, view.start + view.length)) / 2;
-    to = down ? nearest(rows[rows.indexOf(from.row) + down], middle) : from.row[from.row.indexOf(from) + across];
-  }
+    const time = held.event === from && isInView({ start: held.time, end: held.time }) ? held.time : middle;
+    const at = rows.indexOf(from.row), further = down > 0 ? rows.slice(at + 1) : rows.slice(0, at).reverse();
+    to = further.map((row) => nearest(row, time)).find(isInView);
+    held = { event: to ?? from, time };
+  } else if (from?.row) to = from.row[from.row.indexOf(from) + across];
   if (!to) return;
-  if (to.end < view.start || to.start > view.start + view.length) show(to.start - view.length / 4, view.length);
+  if (!isInView(to)) show(to.start - view.length / 4, view.length);
   reveal(to);
   select(to);
 }
 
 const pan = (direction) => show(view.start + (direction * view.length) / 5, view.length);
 const keys = {
-  "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), 0: () => show(0, totalNs),
+  "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), 0: () => show(firstNs, totalNs),
   ArrowLeft: (shift) => (shift ? pan(-1) : move(-1, 0)), ArrowRight: (shift) => (shift ? pan(1) : move(1, 0)),
   ArrowUp: () => move(0, -1), ArrowDown: () => move(0, 1), Escape: () => select(null),
   Enter: () => selection.event && frame(selection.event), " ": () => selection.event && fold(selection.event.track),

@@ -1,12 +1,14 @@
 // The panel under the timeline: what is selected, with links to what caused it and what it caused.
 const details = byId("details");
-const MAX_LISTED = 200, MAX_SUMMARIES = 10;
+const MAX_LISTED = 200, MAX_SUMMARIES = 10, MAX_BATCHES = 3, MAX_NAME = 240;
 const eventLink = (event) => link(brief(event.name), () => goTo(event));
 const paragraph = (...parts) => element("p", {}, ...parts);
 
 function fillDetails(name, ...parts) {
   const focused = details.contains(document.activeElement) ? document.activeElement.className : null;
-  details.replaceChildren(element("h3", { className: "name" }, brief(name)), ...parts);
+  const whole = brief(name), heading = element("h3", { className: "name" }, cut(whole, MAX_NAME));
+  if (whole.length > MAX_NAME) heading.append(" ", link("Show the whole name", () => heading.replaceChildren(whole)));
+  details.replaceChildren(heading, ...parts);
   details.hidden = false;
   // The button that was pressed is gone, and the keyboard must not lose its place.
   if (focused !== null) (details.querySelector(`button[class="${focused}"]:not(.link):enabled`) ?? viewport).focus({ preventScroll: true });
@@ -26,8 +28,32 @@ function requestLines({ trace_id, behind, blocked_in, typical, ...own }) {
   return [
     paragraph(`Trace ${trace_id}: ${parts(own)}.`),
     paragraph(`A typical one takes ${duration(typical.total_us)}: ${parts(typical)}.`),
-    behind ? paragraph(`It waited ${duration(behind.overlap_us)}${blocked_in ? " in " + brief(blocked_in) : ""} behind `, element("code", {}, brief(behind.kernel).slice(0, 100)), ...whose) : "",
+    behind ? paragraph(`It waited ${duration(behind.overlap_us)}${blocked_in ? " in " + brief(blocked_in) : ""} behind `, element("code", {}, cut(brief(behind.kernel), 100)), ...whose) : "",
   ];
+}
+
+const STEP_PARTS = [["Elapsed", "elapsed_us"], ["Compute", "compute_us"], ["Collectives", "exposed_collective_us"], ["Transfers", "exposed_transfer_us"], ["No work", "idle_us"]]
+  .filter(([, key]) => (key !== "idle_us" || data.busiest !== null) && summary.steps.some((step) => step[key] > 0));
+
+function stepLines(step) {
+  const parts = (step) => STEP_PARTS.map(([title, key]) => `${title.toLowerCase()} ${duration(step[key])}`).join(", ");
+  return [
+    paragraph(`This step: ${parts(step)}.`, step.lacks_work ? " Much of its work is missing from the trace." : ""),
+    summary.steps.length > 1 ? paragraph(`A typical step: ${parts(summary.typical_step)}.`) : "",
+  ];
+}
+
+// The requests that a batch served, each with the attributes in which they are not all alike.
+function batchLines({ spans, shares }, selected) {
+  const roots = [...new Set(shares.map((share) => ancestors(share).at(-1) ?? share))];
+  const valueOf = (root, key) => root.attributes?.find((pair) => pair[0] === key)?.[1];
+  const differs = ([key, value]) => !/^(trace_id|span_id|busy_ns|idle_ns|thread\..*)$/.test(key) && roots.some((other) => valueOf(other, key) !== value);
+  const item = (root) => element("li", {},
+    root === selected ? element("b", {}, "this request") : link(`${brief(root.name)} ${root.request?.trace_id.slice(0, 8) ?? ""}`, () => goTo(root)),
+    ` ${duration((root.end - root.start) / 1000)}`,
+    ...(root.attributes ?? []).filter(differs).slice(0, 6).flatMap(([key, value]) => [" ", element("code", {}, `${key}=${cut(value, 40)}`)]));
+  const name = spans.length && spans[0] !== selected ? ["The batch ", eventLink(spans[0])] : ["The batch"];
+  return [paragraph(...name, ` served ${count(roots.length)} ${roots.length === 1 ? "request" : "requests"}:`), element("ol", { className: "batch" }, ...roots.slice(0, MAX_LISTED).map(item))];
 }
 
 function workList(members) {
@@ -47,23 +73,29 @@ function sumsLines(event, selected) {
 }
 
 function select(event) {
-  Object.assign(selection, { event, related: null, waiting: null, time: null });
+  Object.assign(selection, { event, related: null, waiting: null, time: null, place: event ? { event: event.position } : {} });
   details.hidden = !event;
   if (event) {
-    const members = family(event), above = ancestors(event), runs = runsByName.get(event.name);
+    const members = family(event), above = ancestors(event), { runs } = event;
     const related = [...members, ...above];
     selection.waiting = related.filter((member) => member.wait);
     if (related.length > 1) selection.related = new Set(related);
+    const batches = [...new Set(related.map(({ batch }) => batch).filter((batch) => batch?.shares.length))];
+    // A share repeats what its batch's own events say, if the page has those.
+    const summaries = members.filter((member) => member.sums && (member === event || !member.isShare || !member.batch.spans.length));
     const chain = above.length > 6 ? [...above.slice(0, 5), above.at(-1)] : above;
     const attributes = (event.attributes ?? []).flatMap(([key, value]) => [element("dt", {}, key), element("dd", {}, value)]);
     fillDetails(
       event.name,
-      paragraph(eventLine(event), event.wait ? ` · after ${duration(event.wait / 1000)} in the queue` : "", ` · ${event.track.group}, ${event.track.name}`),
+      paragraph(eventLine(event), event.wait ? ` · after ${duration(event.wait / 1000)} in the queue` : "", ` · ${event.track.heading}, ${event.track.name}`),
       ...(event.request ? requestLines(event.request) : []),
+      ...(event.step ? stepLines(event.step) : []),
       above.length ? element("p", { id: "above" }, event.isWork ? "Launched by " : "Under ", ...chain.flatMap((up, at) => [at ? " ← " : "", eventLink(up)])) : "",
       runs.length > 1 ? stepper("Run", runs, runs.indexOf(event), goTo) : "",
-      ...members.filter((member) => member.sums).slice(0, MAX_SUMMARIES).flatMap((member) => sumsLines(member, event)),
+      ...summaries.slice(0, MAX_SUMMARIES).flatMap((member) => sumsLines(member, event)),
       workList(members.filter((member) => member !== event)),
+      ...batches.slice(0, MAX_BATCHES).flatMap((batch) => batchLines(batch, event)),
+      batches.length > MAX_BATCHES ? paragraph(`It was in ${count(batches.length - MAX_BATCHES)} more batches.`) : "",
       element("dl", {}, ...attributes),
     );
   }
@@ -74,58 +106,3 @@ function selectSample(track, sample) {
   select(null);
   fillDetails(track.name, paragraph(sampleLine(track, sample)));
 }
-
-function scrollToTimeline() {
-  if (!details.contains(document.activeElement)) viewport.focus({ preventScroll: true });
-  byId("explorer").scrollIntoView({ block: "start" });
-}
-
-function goTo(event) {
-  frame(extentOf(family(event)), event.children.length ? 0.1 : 1);
-  reveal(event);
-  select(event);
-  scrollToTimeline();
-}
-
-// Steps are listed without their numbers, so a name may stand for several.
-function goToName(name) {
-  const runs = runsByName.get(name) ?? events.filter((event) => event.name.startsWith(name + "#"));
-  if (runs.length) return goTo(longestOf(runs));
-  const timeIn = ({ sums }) => sums?.kernels.find((kernel) => kernel.name === name)?.total ?? -1;
-  const summaries = events.filter((event) => timeIn(event) >= 0);
-  if (summaries.length) return goTo(summaries.reduce((a, b) => (timeIn(b) > timeIn(a) ? b : a)));
-  select(null);
-  fillDetails(name, paragraph("Its runs are too short to be among the events that this page holds."));
-  scrollToTimeline();
-}
-
-// The stretches with no work on the busiest device, the longest first.
-function gaps() {
-  const found = [];
-  let until = null;
-  for (const { start, end } of tracks.filter(({ group }) => group === data.busiest)
-    .flatMap((track) => [...track.workRows.flat(), ...track.shades.map(([start, end]) => ({ start, end }))]).sort((a, b) => a.start - b.start)) {
-    if (until !== null && start > until) found.push({ start: until, end: start });
-    until = Math.max(until ?? 0, end);
-  }
-  return found.sort((a, b) => b.end - b.start - (a.end - a.start));
-}
-
-function goToTime(name, time, ...parts) {
-  select(null);
-  selection.time = time;
-  frame(time, 0.3);
-  viewport.scrollTop = 0;
-  fillDetails(name, paragraph(`${duration((time.end - time.start) / 1000)} from ${moment(time.start, pixelNs())}`), ...parts);
-  scrollToTimeline();
-}
-
-const timeFrom = (startUs, lengthUs) => ({ start: startUs * 1000, end: (startUs + lengthUs) * 1000 });
-
-// Goes to the gap that holds a stretch of idle time, from which the others can be reached.
-function goToIdle(name, time) {
-  const all = gaps(), middle = (time.start + time.end) / 2;
-  const at = all.findIndex(({ start, end }) => start <= middle && middle <= end);
-  goToTime(name, time, at < 0 ? "" : stepper("Gap, by length,", all, at, (gap) => goToIdle("No work on " + data.busiest, gap)));
-}
-

@@ -8,12 +8,12 @@ function showHeader() {
   const figures = [["Duration", duration(summary.total_duration_us)], ["Events", count(summary.total_events)]];
   if (summary.devices.length) {
     const ratio = found.compute_to_comm_ratio;
-    figures.push(
-      ["Kernel runs", count(summary.kernels.reduce((sum, kernel) => sum + kernel.count, 0))],
-      ["Transfers, of busy time", percent(found.memory_transfer_pct)],
-      ["Collectives, of busy time", percent(found.collective_comm_pct)],
-      ["Compute to communication", ratio === null ? "not applicable" : ratio.toFixed(2) + " : 1"],
-    );
+    figures.push(["Kernel runs", count(summary.kernels.reduce((sum, kernel) => sum + kernel.count, 0))]);
+    if (found.memory_transfer_pct > 0) figures.push(["Transfers, of busy time", percent(found.memory_transfer_pct)]);
+    if (found.collective_comm_pct > 0) {
+      figures.push(["Collectives, of busy time", percent(found.collective_comm_pct)]);
+      if (ratio !== null) figures.push(["Compute to communication", ratio.toFixed(2) + " : 1"]);
+    }
   }
   for (const [name, value] of figures) {
     byId("figures").append(element("div", {}, element("dt", {}, name), element("dd", {}, value)));
@@ -21,12 +21,7 @@ function showHeader() {
   for (const warning of summary.warnings) byId("warnings").append(element("li", {}, warning));
   for (const { text, place } of data.advice) {
     const parts = text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
-    const go = () => {
-      if ("name" in place) goToName(place.name);
-      else if ("request" in place) goTo(summary.requests[place.request].event);
-      else goToIdle("No work on " + data.busiest, timeFrom(...place.time_us));
-    };
-    byId("advice").append(element("li", {}, ...parts, place ? link("Show", go) : ""));
+    byId("advice").append(element("li", {}, ...parts, place ? link("Show", () => goToPlace(place)) : ""));
   }
   byId("advice").parentNode.hidden = !data.advice.length;
 }
@@ -60,13 +55,15 @@ function showTimeline() {
   };
   const kinds = new Set([...data.timeline.names.map(([, kind]) => kind), events.some(({ wait }) => wait) && "wait"]);
   for (const kind in titles) if (kinds.has(kind)) byId("colours").append(element("span", {}, swatch(kind), titles[kind]));
-  if (events.length < summary.total_events) {
-    byId("hint").append(` It holds ${count(events.length)} of ${count(summary.total_events)} events, and shades the time of the other GPU work. The figures cover all.`);
+  const held = data.timeline.events.length / 5;
+  if (held < summary.total_events) {
+    byId("hint").append(` It holds ${count(held)} of ${count(summary.total_events)} events, and shades the time of the other GPU work. The figures cover all.`);
   }
   layOut();
   // Starting and stopping a profiler can take far longer than what it recorded.
   const work = extentOf(events.filter(({ isWork }) => isWork));
   if (work.end > work.start && work.end - work.start < totalNs / 10) frame(work);
+  startFollowingAddress();
 }
 
 // A table has the short form of a long signature. The whole is its cell's title.
@@ -79,7 +76,7 @@ function showTable(id, rows, columns, { go, isSorted = true, limit = 15, last } 
   section.hidden = !rows.length;
   const body = element("tbody");
   const filter = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter by name", hidden: rows.length < 6 });
-  const more = element("button", { className: "more" });
+  const more = element("button", { className: "more" }), none = element("p", { className: "note", role: "status" });
 
   function cell(row, [title, key, format]) {
     const node = element("td", {}, row[key] === null ? "" : format(row[key]));
@@ -94,6 +91,8 @@ function showTable(id, rows, columns, { go, isSorted = true, limit = 15, last } 
       const name = element("td", { className: "name", title: row.name }, row.kind ? swatch(row.kind) : "", shown);
       return element("tr", { className: row === last ? "typical" : "" }, name, ...columns.map((column) => cell(row, column)));
     }));
+    none.hidden = matching.length > 0;
+    none.textContent = none.hidden ? "" : `No name contains “${filter.value}”.`;
     more.hidden = matching.length <= limit;
     more.textContent = `Show more (${count(matching.length - limit)} left)`;
   }
@@ -115,11 +114,11 @@ function showTable(id, rows, columns, { go, isSorted = true, limit = 15, last } 
   more.onclick = () => { limit += 500; render(); };
   section.firstChild.append(filter);
   const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), body);
-  section.append(table, more);
+  section.append(table, none, more);
   render();
 }
 
-const byName = { go: (row) => goToName(row.name) };
+const byName = (kinds) => ({ go: (row) => goToName(row.name, kinds ?? [row.kind]) });
 
 function showTables() {
   const work = summary.kernels.concat(summary.transfers);
@@ -127,12 +126,12 @@ function showTables() {
   work.forEach((row) => (row.share = share(row.total_us, allUs)));
   const columns = [
     ["Total", "total_us", duration], ["Share", "share", percent], ["Count", "count", count],
-    ["Mean", "mean_us", duration], ["Min", "min_us", duration], ["Max", "max_us", duration],
+    ["Mean", "mean_us", duration], ["Median", "median_us", duration], ["Min", "min_us", duration], ["Max", "max_us", duration],
   ];
-  showTable("kernels", summary.kernels, columns, byName);
-  showTable("transfers", summary.transfers, [...columns, ["Bytes", "bytes", size]], byName);
+  showTable("kernels", summary.kernels, columns, byName());
+  showTable("transfers", summary.transfers, [...columns, ["Bytes", "bytes", size]], byName());
   summary.host_spans.forEach((row) => (row.kind = row.is_sync ? "sync" : "host"));
-  showTable("host", summary.host_spans, [["Self", "self_us", duration], columns[0], columns[2]], byName);
+  showTable("host", summary.host_spans, [["Self", "self_us", duration], columns[0], columns[2]], byName());
   const spell = ({ reason, duration_us, slow_kernels }) =>
     `${reason} for ${duration(duration_us)}` + (slow_kernels.length ? ", slowing " + slow_kernels.slice(0, 3).map(brief).join(", ") : "");
   showTable("hardware", summary.hardware, [
@@ -145,13 +144,13 @@ function showTables() {
 
 function showAnswers() {
   const times = (...pairs) => pairs.map(([title, key]) => [title, key, duration]);
-  const mark = ({ rank }) => (rank === summary.straggler?.rank ? ", the straggler" : "") + (rank === summary.shown_rank ? ", shown below" : "");
+  const mark = ({ rank }) => (rank === summary.straggler?.rank ? ", the straggler" : "") + ([summary.shown_rank, waiting?.rank].includes(rank) ? ", shown below" : "");
   showTable("ranks", (summary.ranks ?? []).map((row) => ({ ...row, name: `Rank ${row.rank}${mark(row)}` })),
     times(["Total", "total_us"], ["Compute", "compute_us"], ["No work", "idle_us"], ["Collectives", "collective_us"], ["Of it waiting", "collective_wait_us"]),
     { isSorted: false, limit: 64 });
   showTable("collectives", summary.collectives ?? [], [
-    ...times(["Transfer", "transfer_us"], ["Mean wait", "wait_us"]), ["Count", "count", count], ["Bandwidth", "bytes_per_second", (rate) => size(rate) + "/s"],
-  ], { ...byName, isSorted: false });
+    ...times(["Transferring", "transfer_us"], ["Waiting", "wait_us"]), ["Runs", "count", count], ["Bandwidth", "bytes_per_second", (rate) => size(rate) + "/s"],
+  ], { ...byName(["collective", ...HOST]), isSorted: false });
 
   const [slowest] = summary.requests;
   showTable("requests", summary.requests.map((row) => ({ ...row, name: `${row.name} ${row.trace_id}` })),
@@ -160,21 +159,22 @@ function showAnswers() {
 
   const causes = data.busiest === null ? [] : summary.idle_causes, idleUs = causes.reduce((sum, cause) => sum + cause.idle_us, 0);
   showTable("idle", causes.map((cause) => ({ ...cause, kind: null, share: share(cause.idle_us, idleUs) })),
-    [["Time", "idle_us", duration], ["Share", "share", percent], ["Longest", "longest_us", duration]],
-    { go: (row) => goToIdle(row.name, timeFrom(row.longest_start_us, row.longest_us)), limit: 8 });
+    [["Time", "idle_us", duration], ["Share", "share", percent]],
+    { go: (row) => goToIdle(timeFrom(row.longest_start_us, row.longest_us), row.name), limit: 8 });
   byId("idle").querySelector("h2").textContent = `Why ${data.busiest} had no work`;
   showTable("steps", summary.steps.map((step, at) => ({ ...step, name: /\d$/.test(step.name) ? step.name : `${step.name} ${at}` })),
-    times(["Total", "total_us"], ["GPU busy", "busy_us"]),
-    { go: (row) => goToTime(row.name, timeFrom(row.start_us, row.total_us)), isSorted: false });
+    times(...STEP_PARTS),
+    { go: (row) => goTo(row.event), isSorted: false, last: summary.steps.length > 2 && { ...summary.typical_step, name: "A typical step" } });
 
   const launched = [["Total", "device_us", duration], ["Count", "count", count]];
-  showTable("launchers", summary.launchers, launched, { ...byName, limit: 8 });
-  showTable("modules", summary.launchers_by_module, launched, { go: (row) => goToName("nn.Module: " + row.name), limit: 8 });
+  showTable("launchers", summary.launchers, launched, { ...byName([...HOST, "scope"]), limit: 8 });
+  showTable("modules", summary.launchers_by_module, launched, { go: (row) => goToName("nn.Module: " + row.name, HOST), limit: 8 });
   showTable("lines", summary.launchers_by_line, launched, { limit: 8 });
 }
 
 showHeader();
 summary.devices.forEach(showDevice);
+if (Number.isInteger(summary.shown_rank)) byId("devices").previousSibling.textContent = `Where the time of rank ${summary.shown_rank} went, over the whole trace`;
 byId("devices").parentNode.hidden = !summary.devices.length;
 showAnswers();
 showTables();

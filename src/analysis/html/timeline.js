@@ -3,10 +3,12 @@ const AXIS_HEIGHT = 26, ROW_HEIGHT = 18, GROUP_HEIGHT = 24, COUNTER_HEIGHT = 38;
 const MAX_HEIGHT = 440, MIN_VIEW_NS = 20, FAINTEST = 0.25;
 const canvas = byId("timeline"), viewport = byId("viewport");
 const pen = canvas.getContext("2d");
-const totalNs = Math.max(summary.total_duration_us * 1000, MIN_VIEW_NS);
-const view = { start: 0, length: totalNs };
+const firstNs = Math.min(0, waiting?.offset_ns ?? 0);
+const totalNs = Math.max(data.timeline.length_ns, waiting ? waiting.offset_ns + waiting.timeline.length_ns : 0, MIN_VIEW_NS) - firstNs;
+const view = { start: firstNs, length: totalNs };
 // What is outlined, the events that stay bright beside it, and a stretch of time that is marked.
-const selection = { event: null, related: null, time: null };
+// `place` says all that in the page's address.
+const selection = { event: null, related: null, time: null, place: {} };
 // Read once for each layout, since reading a size from the page is slow.
 const frameSize = { width: 0, height: 0, label: 0, plot: 0 };
 let bands = [], palette = {};
@@ -23,7 +25,7 @@ function layOut() {
   let top = AXIS_HEIGHT, group;
   const add = (band) => { bands.push({ ...band, top }); top += band.height; };
   for (const track of [...tracks, ...data.timeline.counters]) {
-    if (track.group !== group) add({ heading: (group = track.group), height: GROUP_HEIGHT });
+    if ((track.heading ?? track.group) !== group) add({ heading: (group = track.heading ?? track.group), height: GROUP_HEIGHT });
     add({ track, height: track.rows ? shownRows(track).length * ROW_HEIGHT + 8 : COUNTER_HEIGHT });
   }
   const height = Math.min(top, MAX_HEIGHT);
@@ -52,7 +54,7 @@ function label(text, colour, x, y, width) {
 // Shades tell neighbours with different names apart; the hue is the kind's.
 function colourOf({ kind, index }) {
   if (kind === "host") return `hsl(${145 + ((index * 37) % 50)} 34% ${66 + ((index * 5) % 14)}%)`;
-  return kind === "kernel" ? `hsl(${212 + ((index * 7) % 18)} 72% ${46 + ((index * 5) % 14)}%)` : palette[kind];
+  return kind === "kernel" ? `hsl(${212 + ((index * 7) % 18)} 72% ${36 + ((index * 5) % 11)}%)` : palette[kind];
 }
 
 // The left edge and the width of a stretch of time, within the plot.
@@ -92,8 +94,9 @@ function drawRow(row, top, shades = []) {
   for (const [event, x, width] of wide) {
     pen.globalAlpha = strength(event);
     box(colourOf(event), x, top, width > 4 ? width - 1 : width, ROW_HEIGHT - 1);
-    const ink = ["host", "scope", "summary"].includes(event.kind) ? "#14202b" : "#fff";
-    if (width > 32) label(brief(event.name), ink, x + 4, top + ROW_HEIGHT / 2, width - 6);
+    pen.globalAlpha = 1;
+    const ink = ["host", "scope", "summary", "transfer"].includes(event.kind) ? "#14202b" : "#fff";
+    if (width > 32) label(brief(event.name), strength(event) < 1 ? palette.ink : ink, x + 4, top + ROW_HEIGHT / 2, width - 6);
   }
   pen.globalAlpha = 1;
 }
@@ -179,11 +182,12 @@ function draw() {
     if (x + pen.measureText(text).width + 5 < width) label(text, palette.muted, x + 5, 15, 120);
   }
   byId("range").textContent = `Showing ${duration(view.length / 1000)} of ${duration(totalNs / 1000)}`;
+  updateAddressSoon();
 }
 
 function show(start, length) {
   view.length = Math.min(Math.max(length, MIN_VIEW_NS), totalNs);
-  view.start = Math.min(Math.max(start, 0), totalNs - view.length);
+  view.start = Math.min(Math.max(start, firstNs), firstNs + totalNs - view.length);
   draw();
 }
 

@@ -5,11 +5,13 @@ use serde_json::{Value, json};
 
 use crate::analysis::lineage::{Lineage, NONE};
 use crate::analysis::requests::Request;
+use crate::analysis::steps::Step;
 use crate::analysis::units::natural_order;
-use crate::format::{Counter, Event, KERNELS, Kind, Trace};
+use crate::format::{Counter, Event, KERNELS, Kind, Trace, parents_first};
 
 /// These keep the page to some megabytes, and drawing it interactive.
 const MAX_EVENTS: usize = 200_000;
+const MAX_OTHER_RANK_EVENTS: usize = 50_000;
 const MAX_REQUEST_EVENTS: usize = 20_000;
 const WHOLE_REQUESTS: usize = 20;
 const MAX_STRETCHES: usize = 1000;
@@ -18,27 +20,50 @@ const SHADES: i64 = 8192;
 const MAX_ATTRIBUTE_BYTES: usize = 4 << 20;
 const MAX_EVENT_ATTRIBUTE_BYTES: usize = 4 << 10;
 
-pub(super) fn timeline(lineage: &Lineage, requests: &[Request]) -> Value {
+pub(super) fn timeline(lineage: &Lineage, requests: &[Request], steps: &[Step]) -> Value {
     let trace = lineage.trace;
-    let origin_ns = trace.window_ns().start;
     let of_requests = events_of(lineage, &requests[..requests.len().min(WHOLE_REQUESTS)]);
+    let roots = requests.iter().map(|request| request.root as usize);
+    let steps = steps.iter().map(|step| step.event as usize);
     let mut shown = trace.longest(MAX_EVENTS, |_| true);
     shown.extend(
         of_requests
             .iter()
             .copied()
-            .chain(requests.iter().map(|request| request.root as usize)),
+            .chain(roots.clone())
+            .chain(steps.clone()),
     );
+    let (mut timeline, positions) = drawn(lineage, shown);
+    let longest = trace.longest(MAX_REQUEST_EVENTS, |_| true);
+    let by_priority = roots.clone().chain(of_requests).chain(longest);
+    timeline["attributes"] = attributes(trace, by_priority, &positions);
+    timeline["requests"] = roots.map(|index| positions[index]).collect();
+    timeline["steps"] = steps.map(|index| positions[index]).collect();
+    timeline
+}
+
+/// The device work of a rank, or its host spans if it has none.
+pub(super) fn of_other_rank(lineage: &Lineage) -> Value {
+    let has_work = lineage.work().next().is_some();
+    let is_shown = |event: &Event| event.kind.is_work() == has_work;
+    drawn(
+        lineage,
+        lineage.trace.longest(MAX_OTHER_RANK_EVENTS, is_shown),
+    )
+    .0
+}
+
+/// Also returns each event's position in the page, or [`NONE`].
+fn drawn(lineage: &Lineage, mut shown: Vec<usize>) -> (Value, Vec<u32>) {
+    let trace = lineage.trace;
+    let origin_ns = trace.window_ns().start;
     shown.sort_unstable();
     shown.dedup();
     let mut positions = vec![NONE; trace.events.len()];
     (0..)
         .zip(&shown)
         .for_each(|(position, &index)| positions[index] = position);
-    let nearest_shown = lineage.inherit(|index, above| match positions[index as usize] {
-        NONE => above,
-        position => position,
-    });
+    let above = shown_parents(lineage, &positions);
 
     let (mut names, mut name_positions) = (Vec::new(), HashMap::default());
     let mut name_position = |(name, kind): (u32, Kind)| {
@@ -50,11 +75,15 @@ pub(super) fn timeline(lineage: &Lineage, requests: &[Request]) -> Value {
     let mut events = Vec::with_capacity(shown.len() * 5);
     let mut waits = serde_json::Map::new();
     let mut sums = serde_json::Map::new();
+    let mut batches = Vec::new();
     for (position, &index) in shown.iter().enumerate() {
         let event = &trace.events[index];
         let name = name_position((event.name, event.kind));
-        let parent = lineage.parents[index].map_or(NONE, |parent| nearest_shown[parent as usize]);
-        let parent = if parent == NONE { -1 } else { parent.into() };
+        let parent = if above[index] == NONE {
+            -1
+        } else {
+            above[index].into()
+        };
         events.extend([
             event.start_ns - origin_ns,
             event.duration_ns(),
@@ -69,6 +98,17 @@ pub(super) fn timeline(lineage: &Lineage, requests: &[Request]) -> Value {
             });
             let figures = json!([own.busy_ns, own.queue_wait_ns, kernels.collect::<Vec<_>>()]);
             sums.insert(position.to_string(), figures);
+        }
+        // An id is text, since a script would round it. A request's share of a batch is marked.
+        if let Some(id) = trace
+            .shared_batch(event)
+            .or(trace.batch_ids.get(event.serial))
+        {
+            batches.push((
+                position,
+                id.to_string(),
+                trace.shared_batch(event).is_some(),
+            ));
         }
         waits.extend(
             trace
@@ -101,36 +141,58 @@ pub(super) fn timeline(lineage: &Lineage, requests: &[Request]) -> Value {
     let counters = counters.into_iter().map(|counter| {
         json!({ "group": group(counter.group), "name": counter.name, "samples": extremes(counter, origin_ns) })
     });
-    let by_priority = of_requests
-        .into_iter()
-        .chain(trace.longest(MAX_REQUEST_EVENTS, |_| true));
-    json!({
+    let timeline = json!({
+        "length_ns": trace.window_ns().end - origin_ns,
         "names": names,
         "events": events,
         "waits": waits,
         "sums": sums,
-        "attributes": attributes(trace, by_priority, &positions),
-        "requests": requests.iter().map(|request| positions[request.root as usize]).collect::<Value>(),
+        "batches": batches,
         "tracks": tracks.collect::<Value>(),
         "counters": counters.collect::<Value>(),
-    })
+    });
+    (timeline, positions)
 }
 
+/// For each event, the position of its nearest ancestor that is in the page. What other threads do
+/// during a step is under that step.
+fn shown_parents(lineage: &Lineage, positions: &[u32]) -> Vec<u32> {
+    let mut parents = lineage.parents.clone();
+    lineage.trace.adopt_other_threads(&mut parents);
+    let mut above = vec![NONE; parents.len()];
+    for index in parents_first(&mut parents) {
+        if let Some(parent) = parents[index as usize] {
+            above[index as usize] = match positions[parent as usize] {
+                NONE => above[parent as usize],
+                position => position,
+            };
+        }
+    }
+    above
+}
+
+/// The events of some requests, and of the batches that served them.
 fn events_of(lineage: &Lineage, requests: &[Request]) -> Vec<usize> {
+    if requests.is_empty() {
+        return Vec::new();
+    }
+    let (trace, roots) = (lineage.trace, lineage.roots());
     let wanted: HashSet<u32> = requests.iter().map(|request| request.root).collect();
-    let roots = if wanted.is_empty() {
-        Vec::new()
-    } else {
-        lineage.roots()
-    };
-    let members = roots
+    let own = trace
+        .events
         .iter()
-        .enumerate()
+        .zip(&roots)
         .filter(|(_, root)| wanted.contains(root));
-    members
-        .map(|(index, _)| index)
-        .take(MAX_REQUEST_EVENTS)
-        .collect()
+    let shared: HashSet<u64> = own.filter_map(|(it, _)| trace.shared_batch(it)).collect();
+    let is_shared = |it: &Event| {
+        trace
+            .batch_ids
+            .get(it.serial)
+            .is_some_and(|id| shared.contains(&id))
+    };
+    let batches = lineage.nearest(is_shared);
+    let members = (0..roots.len()).filter(|&at| wanted.contains(&roots[at]) || batches[at] != NONE);
+    members.take(MAX_REQUEST_EVENTS).collect()
 }
 
 /// The attributes of as many events as there is room for, by their position in the page.

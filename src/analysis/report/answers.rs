@@ -2,19 +2,24 @@
 
 use std::fmt::{self, Formatter};
 
-use super::{OTHER_ROWS, table};
+use super::table::{OTHER_ROWS, table};
 use crate::analysis::ProfileSummary;
 use crate::analysis::launchers::Launchers;
 use crate::analysis::rank_table::Ranks;
 use crate::analysis::requests::{Request, Split};
-use crate::analysis::steps::Step;
+use crate::analysis::steps::{Step, typical};
 use crate::analysis::units::{duration, percent, short, size, sum};
 
 const REQUEST_ROWS: usize = 5;
 
 pub(super) fn ranks(f: &mut Formatter, ranks: &Ranks) -> fmt::Result {
     let rows = ranks.rows.iter().map(|row| {
-        let times = [row.total_us, row.compute_us, row.idle_us, row.collective_us];
+        let times = [
+            Some(row.total_us),
+            row.compute_us,
+            row.idle_us,
+            Some(row.collective_us),
+        ];
         let is_straggler = ranks
             .straggler
             .as_ref()
@@ -22,7 +27,7 @@ pub(super) fn ranks(f: &mut Formatter, ranks: &Ranks) -> fmt::Result {
         let mark = if is_straggler { "  ← straggler" } else { "" };
         let cells = [row.rank.to_string()]
             .into_iter()
-            .chain(times.map(duration))
+            .chain(times.map(|us| us.map(duration).unwrap_or_default()))
             .chain([row.collective_wait_us.map_or("unknown".into(), duration)]);
         (cells.collect(), short(&row.device) + mark)
     });
@@ -47,7 +52,7 @@ pub(super) fn ranks(f: &mut Formatter, ranks: &Ranks) -> fmt::Result {
         ];
         (cells, short(&row.name))
     });
-    let header = ["count", "transfer", "mean wait", "bandwidth"];
+    let header = ["count", "transfer", "wait per rank", "bandwidth"];
     table(
         f,
         "Collectives",
@@ -146,25 +151,30 @@ pub(super) fn steps(f: &mut Formatter, steps: &[Step]) -> fmt::Result {
     shown[rest..].sort_by(|a, b| b.1.busy_us.total_cmp(&a.1.busy_us));
     shown.truncate(OTHER_ROWS);
     shown.sort_by_key(|(position, _)| *position);
-    let rows = shown.into_iter().map(|(position, step)| {
-        let is_numbered = step.name.ends_with(|c: char| c.is_ascii_digit());
-        let number = if is_numbered {
-            String::new()
+    let mut rows = Vec::from_iter(shown.into_iter().map(|(position, step)| {
+        let mark = if step.lacks_work {
+            " (lacks kernels)"
         } else {
-            format!(" {position}")
+            ""
         };
-        (
-            vec![duration(step.total_us), duration(step.busy_us)],
-            short(&step.name) + &number,
-        )
-    });
-    table(
-        f,
-        "Steps",
-        &["total", "GPU busy"],
-        rows.collect(),
-        steps.len(),
-    )
+        (step_cells(step), short(&step.numbered(position)) + mark)
+    }));
+    let title = match rows.len() < steps.len() {
+        true => format!("Steps (the top {} of {})", rows.len(), steps.len()),
+        false => "Steps".into(),
+    };
+    let usual = typical(steps).filter(|_| steps.len() > 2);
+    rows.extend(usual.map(|step| (step_cells(step), "a typical step".into())));
+    table(f, &title, &["total", "GPU busy", "GPU idle"], rows, 0)
+}
+
+fn step_cells(step: &Step) -> Vec<String> {
+    let idle = (!step.lacks_work).then(|| duration(step.idle_us));
+    vec![
+        duration(step.total_us),
+        duration(step.busy_us),
+        idle.unwrap_or_default(),
+    ]
 }
 
 pub(super) fn launchers(f: &mut Formatter, launchers: &Launchers) -> fmt::Result {

@@ -1,18 +1,18 @@
 //! Summaries and comparisons as text for a terminal.
 
 mod answers;
+mod comparison;
+mod table;
 
 use std::fmt::{self, Formatter};
 
+use self::table::{KERNEL_ROWS, OTHER_ROWS, table};
 use super::units::{counted, duration, percent, short, size, sum};
-use super::{Change, Comparison, DeviceSummary, HardwareSummary, KernelSummary, ProfileSummary};
+use super::{DeviceSummary, HardwareSummary, KernelSummary, ProfileSummary};
 use crate::sys::text::printable;
 
-const KERNEL_ROWS: usize = 15;
-const OTHER_ROWS: usize = 10;
-
 impl ProfileSummary {
-    /// The summary, the bottleneck and the largest rows of each table as text, as `Display` gives
+    /// The bottleneck, the advice and the largest rows of each table as text, as `Display` gives
     /// it. Control characters in names are escaped.
     pub fn format_report(&self) -> String {
         self.to_string()
@@ -32,6 +32,7 @@ impl ProfileSummary {
             let mut cells = vec![duration(kernel.total_us), share, kernel.count.to_string()];
             let times = [
                 Some(kernel.mean_us),
+                kernel.median_us,
                 kernel.known_min_us(),
                 Some(kernel.max_us),
             ];
@@ -44,11 +45,13 @@ impl ProfileSummary {
             };
             (cells, short(&kernel.name) + mark)
         });
-        let header = ["total", "share", "count", "mean", "min", "max", "bytes"];
+        let header = [
+            "total", "share", "count", "mean", "median", "min", "max", "bytes",
+        ];
         table(
             f,
             title,
-            &header[..6 + usize::from(has_bytes)],
+            &header[..7 + usize::from(has_bytes)],
             lines.collect(),
             work.len(),
         )
@@ -61,15 +64,15 @@ impl fmt::Display for ProfileSummary {
             counted(self.total_events, "event"),
             counted(self.devices.len() as u64, "device"),
         );
+        write!(f, "{}", self.identify_bottlenecks())?;
         writeln!(
             f,
-            "Total duration {}, {events}, {devices}",
+            "\nTotal duration {}, {events}, {devices}",
             duration(self.total_duration_us)
         )?;
         for warning in &self.warnings {
             writeln!(f, "Warning: {}", printable(warning))?;
         }
-        write!(f, "\n{}", self.identify_bottlenecks())?;
         answers::ranks(f, &self.ranks)?;
         answers::requests(f, &self.requests)?;
         self.devices
@@ -176,123 +179,5 @@ fn hardware(f: &mut Formatter, device: &HardwareSummary) -> fmt::Result {
     {
         line if line.is_empty() => Ok(()),
         line => writeln!(f, "\nHardware {}: {line}", short(&device.name)),
-    }
-}
-
-/// Figures aligned to the right, then a name. `rows` are the first of `all`.
-fn table(
-    f: &mut Formatter,
-    title: &str,
-    header: &[&str],
-    mut rows: Vec<(Vec<String>, String)>,
-    all: usize,
-) -> fmt::Result {
-    match rows.len() {
-        0 => return Ok(()),
-        shown if shown < all => writeln!(f, "\n{title} (the top {shown} of {all})")?,
-        _ => writeln!(f, "\n{title}")?,
-    }
-    rows.insert(
-        0,
-        (
-            header.iter().map(|&cell| cell.into()).collect(),
-            "name".into(),
-        ),
-    );
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row.0[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: Vec<_> = (0..header.len()).map(width).collect();
-    for (cells, name) in &rows {
-        for (cell, width) in cells.iter().zip(&widths) {
-            write!(f, "  {cell:>width$}")?;
-        }
-        writeln!(f, "  {name}")?;
-    }
-    Ok(())
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let verdict = if self.regressed {
-            "Regression"
-        } else {
-            "No regression"
-        };
-        writeln!(f, "{verdict} at a threshold of {}%", self.threshold_pct)?;
-        let (base_steps, new_steps) = (self.total.base_count, self.total.new_count);
-        if self.per_step {
-            writeln!(
-                f,
-                "Times are per step: the baseline has {base_steps}, and the new run {new_steps}."
-            )?;
-        }
-        let per_step = |change: &Change| Change {
-            base_us: change.base_us / base_steps as f64,
-            new_us: change.new_us / new_steps as f64,
-            ..change.clone()
-        };
-        let row = |change: &Change, with_counts: bool| {
-            let change = per_step(change);
-            let pct = match change.change_pct {
-                Some(pct) => format!("{pct:+.1}%"),
-                None if change.new_us > change.base_us => "new".into(),
-                None if change.new_count == 0 => "gone".into(),
-                None => String::new(),
-            };
-            let added_us = change.new_us - change.base_us;
-            let added = format!(
-                "{}{}",
-                if added_us > 0.0 { "+" } else { "" },
-                duration(added_us)
-            );
-            let mut cells = vec![
-                duration(change.base_us),
-                duration(change.new_us),
-                added,
-                pct,
-            ];
-            cells.extend(
-                with_counts.then(|| format!("{} → {}", change.base_count, change.new_count)),
-            );
-            (
-                cells,
-                format!(
-                    "{}{}",
-                    short(&change.name),
-                    if change.regressed {
-                        "  ← regression"
-                    } else {
-                        ""
-                    }
-                ),
-            )
-        };
-        let overall = vec![row(&self.total, false), row(&self.busy, false)];
-        table(
-            f,
-            "Overall",
-            &["base", "new", "difference", "change"],
-            overall,
-            2,
-        )?;
-        // The list is by increase, so the largest gains are at its end.
-        let last_from = self.kernels.len().saturating_sub(3);
-        let shown = self.kernels.iter().enumerate().filter(|&(rank, it)| {
-            rank < KERNEL_ROWS
-                || it.regressed
-                || (rank >= last_from && per_step(it).new_us < per_step(it).base_us)
-        });
-        let rows = shown.map(|(_, change)| row(change, true)).collect();
-        table(
-            f,
-            "Kernels and copies",
-            &["base", "new", "difference", "mean", "count"],
-            rows,
-            self.kernels.len(),
-        )
     }
 }

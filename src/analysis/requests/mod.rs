@@ -6,6 +6,8 @@ mod ahead;
 mod batches;
 mod parts;
 
+use std::ops::Range;
+
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
@@ -15,7 +17,7 @@ pub(super) use self::parts::Split;
 use self::parts::{Parts, Summed};
 use super::lineage::Lineage;
 use super::units::us;
-use crate::format::{Kind, classify};
+use crate::format::{Kind, Steps, classify};
 
 /// The slowest that are listed.
 const MAX_REQUESTS: usize = 1000;
@@ -36,6 +38,8 @@ pub(super) struct Request {
     pub behind: Option<Ahead>,
     /// The call in which it waited for that, or else waited longest. `None` for a wait in the queue.
     pub blocked_in: Option<String>,
+    /// The span that has most of what it takes longer on the host than a typical one.
+    pub host_span: Option<String>,
     /// The index of the root's event.
     #[serde(skip)]
     pub root: u32,
@@ -125,10 +129,11 @@ impl<'l> AllParts<'l> {
     }
 }
 
-pub(super) fn requests(lineage: &Lineage) -> Vec<Request> {
+/// The slowest requests, and the time of each request in order. That is empty if they are the steps of a loop.
+pub(super) fn requests(lineage: &Lineage, steps: &Steps) -> (Vec<Request>, Vec<Range<i64>>) {
     let trace = lineage.trace;
     if trace.trace_ids.is_empty() {
-        return Vec::new();
+        return Default::default();
     }
     let roots = lineage.roots();
     let batches = Batches::new(lineage, &roots);
@@ -184,11 +189,22 @@ pub(super) fn requests(lineage: &Lineage) -> Vec<Request> {
             typical: typical[&event.name],
             behind,
             blocked_in: call.map(|call| trace.name(call).into()),
+            host_span: None,
             root,
             is_batched: is_batched(root),
         }
     };
-    all.iter().take(MAX_REQUESTS).enumerate().map(row).collect()
+    let slowest = all.iter().take(MAX_REQUESTS).enumerate().map(row);
+    let is_loop = all
+        .iter()
+        .any(|root| steps.events.binary_search(root).is_ok());
+    let open = all
+        .iter()
+        .filter(|_| !is_loop)
+        .map(|&root| lineage.event(root));
+    let mut times_ns = Vec::from_iter(open.map(|it| it.start_ns..it.end_ns));
+    times_ns.sort_by_key(|it| it.start);
+    (slowest.collect(), times_ns)
 }
 
 fn trace_id(lineage: &Lineage, root: u32) -> Option<String> {

@@ -1,11 +1,11 @@
-//! `tenzr report`, `tenzr diff` and `tenzr convert`.
+//! `tenzr report` and `tenzr convert`.
 
 use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use tenzr::analysis::{DEFAULT_THRESHOLD_PCT, ProfileSummary};
+use tenzr::analysis::ProfileSummary;
 
 use crate::Result;
 use crate::input::{ReadOptions, Stdout, is_standard, say, say_warnings, title_of};
@@ -76,54 +76,6 @@ impl Report {
 }
 
 #[derive(clap::Args)]
-pub struct Diff {
-    /// The trace of the baseline
-    base: PathBuf,
-    /// The trace to judge
-    new: PathBuf,
-    /// How much slower the run or a kernel may be
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_THRESHOLD_PCT, allow_negative_numbers = true)]
-    threshold_pct: f64,
-    /// Print every figure as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    reading: ReadOptions,
-}
-
-impl Diff {
-    pub fn run(&self) -> Result {
-        if is_standard(&self.base) && is_standard(&self.new) {
-            return Err("only one of the two traces can come from standard input".into());
-        }
-        let summary = |path: &Path| -> Result<_> {
-            let trace = self.reading.read(path, false)?;
-            say_warnings(path, &trace);
-            Ok(trace.summary())
-        };
-        let base = summary(&self.base)?;
-        let new = summary(&self.new)?;
-        let comparison = new.compare(&base, self.threshold_pct)?;
-        if base.devices.is_empty() != new.devices.is_empty() {
-            let which = if new.devices.is_empty() {
-                "new"
-            } else {
-                "baseline"
-            };
-            say(&format!(
-                "warning: the {which} trace has no GPU work, so no kernel was compared"
-            ));
-        }
-        Stdout::print(&if self.json {
-            comparison.to_json()
-        } else {
-            comparison.to_string()
-        })?;
-        Ok(ExitCode::from(u8::from(comparison.regressed)))
-    }
-}
-
-#[derive(clap::Args)]
 pub struct Convert {
     /// The trace, or - for standard input
     #[arg(value_name = "IN")]
@@ -138,6 +90,10 @@ pub struct Convert {
 impl Convert {
     pub fn run(&self) -> Result {
         check_distinct(&self.input, &self.output)?;
+        if self.input.is_dir() {
+            let folder = self.input.display();
+            return Err(format!("{folder} is a folder: convert its traces one at a time").into());
+        }
         let trace = self.reading.read(&self.input, true)?;
         say_warnings(&self.input, &trace);
         if is_standard(&self.output) {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tenzr::__internal::open_through;
 use tenzr::format::{Trace, TraceReader};
 
 use crate::Result;
@@ -78,30 +79,20 @@ impl ReadOptions {
     /// Reads the trace at `path`. `with_attributes` is for subcommands that pass them on.
     pub fn read(&self, path: &Path, with_attributes: bool) -> Result<Trace> {
         let reader = self.reader().attributes(with_attributes);
-        let name = name_of(path);
-        let (source, length): (Box<dyn Read>, _) = if is_standard(path) {
-            (Box::new(io::stdin().lock()), None)
-        } else {
-            let file =
-                File::open(path).map_err(|error| format!("{name}: cannot open it: {error}"))?;
-            let length = file
-                .metadata()
-                .ok()
-                .filter(|metadata| metadata.is_file())
-                .map(|metadata| metadata.len());
-            (Box::new(file), length)
+        let spinner = || progress(None, "reading {spinner} {bytes}");
+        if is_standard(path) {
+            let read = reader.read(spinner().wrap_read(io::stdin().lock()));
+            return Ok(read.map_err(|error| format!("{}: {error}", name_of(path)))?);
+        }
+        let with_bar = |file: File, length| -> Box<dyn Read> {
+            let template = "reading {wide_bar} {bytes}/{total_bytes}, {eta} left";
+            match length {
+                Some(..PROGRESS_FROM_BYTES) => Box::new(file),
+                Some(_) => Box::new(progress(length, template).wrap_read(file)),
+                None => Box::new(spinner().wrap_read(file)),
+            }
         };
-        let bar = match length {
-            Some(..PROGRESS_FROM_BYTES) => return Ok(reader.open(path)?),
-            Some(length) => progress(
-                Some(length),
-                "reading {wide_bar} {bytes}/{total_bytes}, {eta} left",
-            ),
-            None => progress(None, "reading {spinner} {bytes}"),
-        };
-        Ok(reader
-            .read(bar.wrap_read(source))
-            .map_err(|error| format!("{name}: {error}"))?)
+        Ok(open_through(&reader, path, with_bar)?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `tenzr` command: traces a Vulkan or CUDA program, and reports on, compares, converts and sends trace files.
 
 mod capture;
+mod diff;
 mod files;
 mod hardware;
 mod input;
@@ -40,9 +41,9 @@ enum Command {
     Capture(capture::Args),
     /// Show where the time went, and what to do about it
     Report(files::Report),
-    /// Compare two runs, overall and kernel by kernel
+    /// Compare runs with a baseline, overall and kernel by kernel
     #[command(after_help = EXIT_CODES)]
-    Diff(files::Diff),
+    Diff(diff::Diff),
     /// Write a trace as Chrome trace JSON, which Perfetto opens
     Convert(files::Convert),
     /// Send a trace to Jaeger, Tempo or any other OTLP backend

@@ -1,43 +1,26 @@
 //! Chrome trace JSON, as tenzr, PyTorch (Kineto), JAX and browsers write it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Range;
 
-use foldhash::HashMap;
 use serde_json::Value;
 
 use super::chrome_event::{self, ChromeEvent};
+use super::chrome_pairs::{End, OPEN, Pairs};
 use super::chrome_tracks::Tracks;
 use super::{Flaws, invalid, key_of};
 use crate::format::json::{self, Cursor, Halt, MAX_NS, Object, Scan, Stop, Stream, object};
-use crate::format::{
-    Event, FORMAT_VERSION, FlowPhase, Ids, Kind, Output, Slice, TraceBuilder, classify,
-};
+use crate::format::{FORMAT_VERSION, FlowPhase, Kind, Output, Slice, TraceBuilder, classify};
 use crate::{Error, Result};
-
-/// The end of an event that has only begun.
-const OPEN: i64 = i64::MIN;
-
-/// An `E` or `e` event. Files need not be in time order, so these are matched at the end.
-struct End {
-    time_ns: i64,
-    /// Identifies the thread, or the asynchronous operation.
-    stack: u64,
-    /// How many events came before it in the file.
-    position: u32,
-    attributes: Range<u32>,
-}
 
 #[derive(Default)]
 pub(super) struct Chrome {
     pub is_present: bool,
     tracks: Tracks,
-    ends: Vec<End>,
-    end_attributes: Vec<u8>,
-    /// The stack of each asynchronous begin, by serial number.
-    async_stacks: HashMap<u32, u64>,
-    has_begins: bool,
+    pairs: Pairs,
     recognised: u64,
+    /// wgpu-profiler's file says nothing of a GPU, and is told by the keys of all its events.
+    like_wgpu_profilers: u64,
     without_phase: Flaws,
     without_time: Flaws,
     damaged: Flaws,
@@ -138,13 +121,20 @@ impl Chrome {
             0 => return self.without_phase.note(offset),
             _ => self.recognised += 1,
         }
+        self.like_wgpu_profilers += u64::from(event.is_like_wgpu_profilers);
         if event.phase == b'M' {
             return self.metadata(event, &object(attributes), builder);
         }
         let Some(time_ns) = event.time_ns else {
             return self.without_time.note(offset);
         };
-        let process = self.tracks.process(&event.pid, builder);
+        let is_on_agent = !event.agent.is_empty() && classify::category(&event.category).is_work();
+        let process = if is_on_agent {
+            self.tracks
+                .process(&[b"GPU ", &*event.agent].concat(), builder)
+        } else {
+            self.tracks.process(&event.pid, builder)
+        };
         if event.phase == b'C' {
             return counter(
                 event,
@@ -209,22 +199,18 @@ impl Chrome {
             },
             b'i' | b'I' | b'n' | b'R' => slice.kind = Kind::Instant,
             b'B' | b'b' | b'S' => {
-                (slice.end_ns, self.has_begins) = (OPEN, true);
-                self.async_stacks
-                    .extend(is_async.then(|| (position, stack())));
+                slice.end_ns = OPEN;
+                self.pairs.begin(position, is_async.then(stack));
             }
             b'E' | b'e' | b'F' => {
-                let start = self.end_attributes.len() as u32;
-                if u32::try_from(self.end_attributes.len() + attributes.len()).is_ok() {
-                    self.end_attributes.extend_from_slice(attributes);
-                }
-                let attributes = start..self.end_attributes.len() as u32;
-                return self.ends.push(End {
+                let is_named = is_async && !event.name.is_empty();
+                let end = End {
                     time_ns,
                     stack: stack(),
+                    name: is_named.then(|| builder.kernel_name(&event.name, "")),
                     position,
-                    attributes,
-                });
+                };
+                return self.pairs.end(end, attributes);
             }
             b's' | b't' | b'f' => {
                 let phase = match event.phase {
@@ -303,79 +289,27 @@ impl Chrome {
             );
             flaws.report(&what, builder);
         }
-        if self.has_begins || !self.ends.is_empty() {
-            self.match_ends(builder);
+        self.pairs.finish(builder);
+        if self.recognised != 0 && self.like_wgpu_profilers == self.recognised {
+            mark_as_gpu_scopes(builder);
         }
         self.tracks.finish(builder);
         Ok(())
     }
+}
 
-    fn match_ends(&mut self, builder: &mut TraceBuilder) {
-        let mut events = std::mem::take(&mut builder.trace.events);
-        let times = events.iter().map(|event| event.start_ns.max(event.end_ns));
-        let last_ns = times
-            .chain(self.ends.iter().map(|end| end.time_ns))
-            .max()
-            .unwrap_or(0);
-        let mut begins: Vec<u32> = events
-            .iter()
-            .filter(|e| e.end_ns == OPEN)
-            .map(|e| e.serial)
-            .collect();
-        begins.sort_unstable_by_key(|&serial| (events[serial as usize].start_ns, serial));
-        self.ends
-            .sort_unstable_by_key(|end| (end.time_ns, end.position));
-
-        let mut stacks = HashMap::<u64, Vec<u32>>::default();
-        let (mut begins, mut unmatched) = (begins.into_iter().peekable(), 0);
-        for end in &self.ends {
-            let is_before = |events: &[Event], serial: u32| {
-                (events[serial as usize].start_ns, serial) < (end.time_ns, end.position)
-            };
-            while let Some(serial) = begins.next_if(|&serial| is_before(&events, serial)) {
-                let async_stack = self.async_stacks.get(&serial).copied();
-                let thread = u64::from(events[serial as usize].track);
-                let stack = stacks.entry(async_stack.unwrap_or(thread)).or_default();
-                // Operations that overlap by chance must not look nested, so they get ids.
-                if async_stack.is_some() {
-                    let parent = stack.last().map_or(0, key_of);
-                    builder.trace.ids.0.push((
-                        serial,
-                        Ids {
-                            span: key_of(serial),
-                            parent,
-                        },
-                    ));
-                }
-                stack.push(serial);
-            }
-            match stacks.get_mut(&end.stack).and_then(Vec::pop) {
-                Some(serial) => {
-                    events[serial as usize].end_ns = end.time_ns;
-                    let range = end.attributes.start as usize..end.attributes.end as usize;
-                    builder
-                        .trace
-                        .extend_attributes(serial, &self.end_attributes[range]);
-                }
-                None => unmatched += 1,
-            }
-        }
-        let open = events.iter_mut().filter(|event| event.end_ns == OPEN);
-        let unclosed = open.map(|event| event.end_ns = last_ns).count();
-        builder.trace.events = events;
-        builder.trace.ids.0.sort_unstable_by_key(|entry| entry.0);
-        for (count, what) in [
-            (
-                unclosed,
-                "events that never end, and are taken to end with the trace",
-            ),
-            (unmatched, "end events left out because nothing began"),
-        ] {
-            builder
-                .trace
-                .warnings
-                .extend((count > 0).then(|| format!("{what}: {count}")));
-        }
+/// The scopes that enclose no other are the work.
+fn mark_as_gpu_scopes(builder: &mut TraceBuilder) {
+    let mut events = Vec::from_iter(&mut builder.trace.events);
+    events.sort_by_key(|event| (event.track, event.start_ns, Reverse(event.end_ns)));
+    let mut next = None;
+    for event in events.into_iter().rev() {
+        let is_inside = |(track, start_ns, end_ns)| {
+            track == event.track && start_ns < event.end_ns && end_ns <= event.end_ns
+        };
+        let encloses = next.is_some_and(is_inside);
+        event.kind = if encloses { Kind::Scope } else { Kind::Kernel };
+        next = Some((event.track, event.start_ns, event.end_ns));
     }
 }
 

@@ -29,6 +29,10 @@ pub(super) struct ChromeEvent<'a> {
     pub signature: Cow<'a, str>,
     /// It names the stream that ran it, as only device work and its launches do.
     pub has_stream: bool,
+    /// The device, in rocprofv3's events, whose `pid` is the program's.
+    pub agent: Bytes<'a>,
+    /// Its keys are those that wgpu-profiler writes, in that order.
+    pub is_like_wgpu_profilers: bool,
     bytes_argument: Option<u64>,
     /// PyTorch's counts of the elements that enter and leave a collective, and the size of each.
     elements: (u64, Option<u64>),
@@ -60,8 +64,11 @@ impl<'a> ChromeEvent<'a> {
             ..Self::default()
         };
         let mut arguments = None;
+        let mut wgpu_keys = [&b"pid"[..], b"tid", b"ts", b"dur", b"ph", b"name"].into_iter();
+        let mut has_other_key = false;
         cursor.object(|cursor, key| {
             event.is_empty = false;
+            has_other_key = has_other_key || wgpu_keys.next() != Some(key);
             match key {
                 b"ph" => event.phase = bytes(cursor)?.first().copied().unwrap_or(0),
                 b"name" => event.name = cursor.text()?,
@@ -85,6 +92,7 @@ impl<'a> ChromeEvent<'a> {
             }
             Ok(())
         })?;
+        event.is_like_wgpu_profilers = !has_other_key && wgpu_keys.next().is_none();
         // In tenzr's own events, `args` are the user's and mean nothing to the analysis.
         if event.own.kind.is_none() {
             let (count, size) = event.elements;
@@ -104,9 +112,24 @@ impl<'a> ChromeEvent<'a> {
 
     fn argument(&mut self, cursor: &mut Cursor<'a>, key: &[u8]) -> Scan<()> {
         let size = match key {
-            b"bytes" => count(cursor)?,
+            b"bytes" | b"copy_bytes" => count(cursor)?,
+            b"grid" => {
+                let mut workgroups = None;
+                cursor.array(|cursor| {
+                    let side = count(cursor)?.unwrap_or(1);
+                    workgroups = Some(side.saturating_mul(workgroups.unwrap_or(1)));
+                    Ok(())
+                })?;
+                self.facts.set_size(workgroups);
+                None
+            }
+            b"kernel_details" => {
+                (self.facts).set_size(classify::xla_workgroups(&cursor.text()?));
+                None
+            }
+            b"agent" => return id(cursor).map(|agent| self.agent = agent),
             b"memcpy_details" => classify::xla_copy_bytes(&cursor.text()?),
-            b"correlation" | b"correlation_id" => {
+            b"correlation" | b"correlation_id" | b"corr_id" => {
                 self.correlation = count(cursor)?.unwrap_or(0);
                 None
             }

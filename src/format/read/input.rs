@@ -130,19 +130,35 @@ impl<R: Read> Read for Bounded<R> {
         self.count += count as u64;
         let max_bytes = self.max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
         let max_grown = self.packed_bytes.get().saturating_mul(MAX_GROWTH);
-        let problem = if self.count > max_bytes {
-            format!("the unpacked size is over the limit of {max_bytes} bytes")
+        if self.count > max_bytes {
+            Err(over_limit(max_bytes))
         } else if self.max_bytes.is_none() && self.count > max_grown.max(GROWTH_CHECKED_FROM_BYTES)
         {
-            format!("the packed data grows past the limit of {MAX_GROWTH} times its size")
+            let problem =
+                format!("the packed data grows past the limit of {MAX_GROWTH} times its size");
+            Err(too_large(&problem))
         } else {
-            return Ok(count);
-        };
-        let advice = "if the file is sound, raise the limit with --max-unpacked-mib or \
-                      TraceReader::max_unpacked_bytes";
-        Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("{problem}; {advice}"),
-        ))
+            Ok(count)
+        }
     }
+}
+
+/// Refuses a file that is over the limit before any of it is read.
+pub(super) fn check_size(bytes: u64, max_bytes: Option<u64>) -> Result<()> {
+    match max_bytes.unwrap_or(DEFAULT_MAX_BYTES) {
+        max_bytes if bytes > max_bytes => Err(read_error(&over_limit(max_bytes), 0)),
+        _ => Ok(()),
+    }
+}
+
+fn over_limit(max_bytes: u64) -> io::Error {
+    too_large(&format!(
+        "the unpacked size is over the limit of {max_bytes} bytes"
+    ))
+}
+
+fn too_large(problem: &str) -> io::Error {
+    let advice = "if the file is sound, raise the limit with --max-unpacked-mib or \
+                      TraceReader::max_unpacked_bytes";
+    io::Error::new(io::ErrorKind::FileTooLarge, format!("{problem}; {advice}"))
 }

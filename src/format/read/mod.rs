@@ -2,6 +2,7 @@
 
 mod chrome;
 mod chrome_event;
+mod chrome_pairs;
 mod chrome_tracks;
 mod input;
 #[cfg(feature = "formats")]
@@ -14,10 +15,14 @@ mod otlp_places;
 #[cfg(feature = "formats")]
 mod places;
 #[cfg(feature = "formats")]
+mod rocpd;
+#[cfg(feature = "formats")]
 mod rocprof;
+#[cfg(feature = "formats")]
+mod sqlite;
 mod xplane;
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, Hash};
 use std::io::Read;
 use std::ops::{Range, RangeInclusive};
@@ -32,7 +37,7 @@ use crate::{Error, Result};
 
 #[cfg(feature = "formats")]
 const FORMATS: &str = "tenzr reads Chrome trace JSON (its own, PyTorch's and JAX's), XPlane protobuf, \
-                       OTLP JSON, Jaeger's JSON, rocprofv3's JSON and Nsight Systems' SQLite";
+                       OTLP JSON, Jaeger's JSON, rocprofv3's JSON and SQLite, and Nsight Systems' SQLite";
 #[cfg(not(feature = "formats"))]
 const FORMATS: &str = "tenzr reads Chrome trace JSON (its own, PyTorch's and JAX's), XPlane protobuf \
                        and OTLP JSON. Jaeger's, rocprofv3's and Nsight Systems' files and zstd need \
@@ -126,11 +131,25 @@ impl TraceReader {
     /// # Errors
     /// As [`read`](Self::read), with the path in the message.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Trace> {
-        let path = path.as_ref();
-        File::open(path)
-            .map_err(|error| Error::io("cannot open it", &error))
-            .and_then(|mut file| self.read_any(&mut file, is_named_as_protobuf(path)))
-            .map_err(|error| error.context(path.display()))
+        self.open_through(path.as_ref(), |file, _| Box::new(file))
+    }
+
+    /// `wrap` gets the file, and its length unless it is something like a pipe.
+    pub(crate) fn open_through(
+        &self,
+        path: &Path,
+        wrap: impl FnOnce(File, Option<u64>) -> Box<dyn Read>,
+    ) -> Result<Trace> {
+        let read = || {
+            let file = File::open(path).map_err(|error| Error::io("cannot open it", &error))?;
+            let metadata = file.metadata().ok().filter(Metadata::is_file);
+            let length = metadata.map(|metadata| metadata.len());
+            let mut trace =
+                self.read_any(&mut wrap(file, length), length, is_named_as_protobuf(path))?;
+            trace.warnings.extend(unread_log(path));
+            Ok(trace)
+        };
+        read().map_err(|error: Error| error.context(path.display()))
     }
 
     /// Reads a trace in any supported format, compressed or not. `source` needs no buffering.
@@ -144,10 +163,16 @@ impl TraceReader {
     /// [`ErrorKind::InvalidInput`]: crate::ErrorKind::InvalidInput
     /// [`ErrorKind::Io`]: crate::ErrorKind::Io
     pub fn read(&self, mut source: impl Read) -> Result<Trace> {
-        self.read_any(&mut source, false)
+        self.read_any(&mut source, None, false)
     }
 
-    fn read_any(&self, source: &mut dyn Read, is_protobuf: bool) -> Result<Trace> {
+    fn read_any(
+        &self,
+        source: &mut dyn Read,
+        length: Option<u64>,
+        is_protobuf: bool,
+    ) -> Result<Trace> {
+        input::check_size(length.unwrap_or(0), self.max_unpacked_bytes)?;
         let mut input = input::open(source, self.max_unpacked_bytes)?;
         let mut builder = TraceBuilder::new(self.attributes);
         builder.collectives.clone_from(&self.collectives);
@@ -155,7 +180,7 @@ impl TraceReader {
             builder.warn("the profile is empty: the profiler saw no work".into());
         } else if cfg!(feature = "formats") && input.head.starts_with(SQLITE_MAGIC) {
             #[cfg(feature = "formats")]
-            nsys::read(&mut input.content, &mut builder)?;
+            read_sqlite(&mut input.content, length, &mut builder)?;
         } else if let Some(what) = unread_format(&input.head) {
             return Err(invalid(format!("it is {what}. {FORMATS}")));
         } else if xplane::is_xspace(&input.head) {
@@ -203,6 +228,37 @@ impl Trace {
     pub fn read(source: impl Read) -> Result<Self> {
         TraceReader::new().read(source)
     }
+}
+
+#[cfg(feature = "formats")]
+fn read_sqlite(
+    source: &mut dyn Read,
+    length: Option<u64>,
+    builder: &mut TraceBuilder,
+) -> Result<()> {
+    sqlite::check_size(length.unwrap_or(0))?;
+    let database = sqlite::Database::read(source)?;
+    let read = if nsys::is_export(&database) {
+        nsys::read(&database, builder)
+    } else if rocpd::is_database(&database) {
+        rocpd::read(&database, builder)
+    } else {
+        let cause = "this SQLite file has no table of events from Nsight Systems or rocprofv3";
+        return Err(invalid(format!("not a trace: {cause}")));
+    };
+    read.map_err(sqlite::damaged)
+}
+
+/// A warning if SQLite has kept some of a database's rows in a log beside it.
+fn unread_log(path: &Path) -> Option<String> {
+    let mut log = path.as_os_str().to_owned();
+    log.push("-wal");
+    let has_rows = std::fs::metadata(log).ok()?.len() > 0;
+    has_rows.then(|| {
+        "the rows in the `-wal` file beside it are not read: `sqlite3 FILE 'PRAGMA wal_checkpoint'` \
+         moves them in"
+            .into()
+    })
 }
 
 /// An XPlane with nothing in it has no bytes, so only its name tells it from a file gone wrong.

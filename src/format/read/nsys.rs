@@ -3,91 +3,84 @@
 //! An export also holds the program's environment and command line. No table with those is read,
 //! and a text in `StringIds` is used only where an event has it as its name.
 
-use std::io::Read;
-
 use foldhash::HashMap;
-use rusqlite::config::DbConfig;
-use rusqlite::types::ValueRef;
-use rusqlite::{Connection, MAIN_DB, Row};
+use rusqlite::Row;
 
 use super::places::{Places, launch_key};
-use super::{invalid, read_error};
-use crate::Result;
+use super::sqlite::{Database, number, text, volume};
 use crate::format::json::MAX_NS;
-use crate::format::{Kind, Output, Slice, TraceBuilder, classify};
+use crate::format::{Facts, Kind, Output, Slice, TraceBuilder, classify};
 
-/// SQLite allocates no more at once.
-const MAX_BYTES: usize = 0x7fff_fe00;
-
-/// Each table of device work, with its kind and the columns of its name, its size and its kinds of memory.
-const WORK: [(&str, Kind, &str, &str); 4] = [
-    (
-        "CUPTI_ACTIVITY_KIND_KERNEL",
-        Kind::Kernel,
-        "demangledName",
-        "NULL",
-    ),
-    (
-        "CUPTI_ACTIVITY_KIND_MEMCPY",
-        Kind::Transfer,
-        "copyKind",
-        "bytes, srcKind, dstKind",
-    ),
-    ("CUPTI_ACTIVITY_KIND_MEMSET", Kind::Memset, "NULL", "bytes"),
-    // Unless its nodes are traced, a graph is one piece of work.
-    (
-        "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
-        Kind::Kernel,
-        "NULL",
-        "NULL",
-    ),
-];
+const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
+const COPIES: &str = "CUPTI_ACTIVITY_KIND_MEMCPY";
+const MEMSETS: &str = "CUPTI_ACTIVITY_KIND_MEMSET";
+/// Unless its nodes are traced, a graph is one piece of work.
+const GRAPHS: &str = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE";
 const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
 const RANGES: &str = "NVTX_EVENTS";
 const NVTX_MARK: u64 = 34;
+/// A row of this class repeats a call, for the sake of its backtrace.
+const BACKTRACE_CLASS: u64 = 67;
 
-pub(super) fn read(source: &mut dyn Read, builder: &mut TraceBuilder) -> Result<()> {
-    let mut content = Vec::new();
-    let read = source.take(MAX_BYTES as u64 + 1).read_to_end(&mut content);
-    read.map_err(|error| read_error(&error, content.len() as u64))?;
-    if content.len() > MAX_BYTES {
-        let message =
-            "the SQLite file is over the limit of 2 GiB; export a part with `nsys export --times`";
-        return Err(invalid(message.into()));
-    }
-    let damaged = |error: rusqlite::Error| invalid(format!("damaged SQLite file: {error}"));
-    let database = Database::open(content).map_err(damaged)?;
-    let tables = WORK.iter().map(|work| work.0).chain([CALLS, RANGES]);
-    if !tables.into_iter().any(|table| database.has(table)) {
-        return Err(invalid(
-            "not a trace: this SQLite file has no table of CUDA or NVTX events from Nsight Systems. \
-             For rocprofv3, pass it `--output-format json`"
-                .into(),
-        ));
-    }
-    database.add_events(builder).map_err(damaged)
+/// What CUPTI's numbers mean, for the exports that have no `ENUM_*` tables.
+const DIRECTIONS: [(u64, &str); 7] = [
+    (1, "Host-to-Device"),
+    (2, "Device-to-Host"),
+    (8, "Device-to-Device"),
+    (9, "Host-to-Host"),
+    (10, "Peer-to-Peer"),
+    (11, "Unified Host-to-Device"),
+    (12, "Unified Device-to-Host"),
+];
+const MEMORIES: [(u64, &str); 5] = [
+    (0, "Pageable"),
+    (1, "Pinned"),
+    (2, "Device"),
+    (3, "Array"),
+    (4, "Managed"),
+];
+
+pub(super) fn is_export(database: &Database) -> bool {
+    let known = [KERNELS, COPIES, MEMSETS, GRAPHS, CALLS, RANGES];
+    database.tables().any(|table| known.contains(&table))
 }
 
-struct Database {
-    connection: Connection,
-    /// Only plain tables. A view, or a column that is computed, can run for ever.
-    tables: Vec<String>,
-    /// A row takes some bytes, so a table that gives more than this has pages that lead in a circle.
-    max_rows: usize,
+struct Reader<'r> {
+    database: &'r Database,
+    strings: &'r HashMap<u64, String>,
+    builder: &'r mut TraceBuilder,
+    models: HashMap<u64, String>,
+    thread_names: HashMap<u64, &'r str>,
+    places: Places,
+    untimed: u64,
 }
 
-fn number(row: &Row, column: usize) -> Option<u64> {
-    match row.get_ref(column) {
-        Ok(ValueRef::Integer(number)) => number.try_into().ok(),
-        _ => None,
+pub(super) fn read(database: &Database, builder: &mut TraceBuilder) -> rusqlite::Result<()> {
+    database.each("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", |row| {
+        let start_ns = number(row, 0).filter(|ns| *ns < MAX_NS as u64);
+        builder.trace.base_ns = start_ns.unwrap_or(0) as i64;
+    })?;
+    let mut reader = Reader {
+        database,
+        strings: &database.texts("StringIds", "id, value")?,
+        builder,
+        models: database.texts("TARGET_INFO_GPU", "id, name")?,
+        thread_names: HashMap::default(),
+        places: Places::default(),
+        untimed: 0,
+    };
+    database.each("ThreadNames", "globalTid, nameId", |row| {
+        let named = number(row, 0).zip(reader.string(row, 1));
+        reader.thread_names.extend(named);
+    })?;
+    reader.add_work()?;
+    reader.add_calls()?;
+    reader.add_ranges()?;
+    if reader.untimed > 0 {
+        let what = "events left out because a time is missing or reversed";
+        reader.builder.warn(format!("{what}: {}", reader.untimed));
     }
-}
-
-fn text(row: &Row, column: usize) -> Option<String> {
-    match row.get_ref(column) {
-        Ok(ValueRef::Text(text)) => Some(String::from_utf8_lossy(text).into()),
-        _ => None,
-    }
+    Ok(())
 }
 
 /// The process and the thread that are packed into a `globalTid` or a `globalPid`.
@@ -95,198 +88,131 @@ fn unpack(global_id: u64) -> (u64, u64) {
     (global_id >> 24 & 0xff_ffff, global_id & 0xff_ffff)
 }
 
-impl Database {
-    fn open(content: Vec<u8>) -> rusqlite::Result<Self> {
-        let mut connection = Connection::open_in_memory()?;
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
-        connection.deserialize_read_exact(MAIN_DB, &content[..], content.len(), true)?;
-        let plain = "SELECT name FROM pragma_table_list AS list WHERE type = 'table' AND NOT EXISTS \
-                     (SELECT 1 FROM pragma_table_xinfo(list.name) WHERE hidden != 0)";
-        let tables = connection
-            .prepare(plain)?
-            .query_map([], |row| row.get(0))?
-            .collect::<rusqlite::Result<_>>()?;
-        Ok(Self {
-            connection,
-            tables,
-            max_rows: content.len() / 4,
+fn named(name: &str, kind: Kind) -> Slice<'_> {
+    Slice {
+        name,
+        kind,
+        category: classify::category_of(kind),
+        ..Slice::default()
+    }
+}
+
+impl<'r> Reader<'r> {
+    fn string(&self, row: &Row, column: usize) -> Option<&'r str> {
+        self.strings.get(&number(row, column)?).map(String::as_str)
+    }
+
+    fn labels(&self, table: &str, usual: &[(u64, &str)]) -> rusqlite::Result<HashMap<u64, String>> {
+        let usual = usual.iter().map(|&(id, label)| (id, label.to_owned()));
+        let stated = self.database.texts(table, "id, label")?;
+        Ok(usual.chain(stated).collect())
+    }
+
+    fn add_work(&mut self) -> rusqlite::Result<()> {
+        let database = self.database;
+        let with =
+            |more| format!("start, end, globalPid, correlationId, deviceId, streamId, {more}");
+        database.each(
+            KERNELS,
+            &with("demangledName, gridX, gridY, gridZ"),
+            |row| {
+                let mut slice = named(self.string(row, 6).unwrap_or_default(), Kind::Kernel);
+                slice.facts = Facts::of_size(volume(row, 7));
+                self.add(row, slice);
+            },
+        )?;
+        let directions = self.labels("ENUM_CUDA_MEMCPY_OPER", &DIRECTIONS)?;
+        let memories = self.labels("ENUM_CUDA_MEM_KIND", &MEMORIES)?;
+        database.each(COPIES, &with("bytes, copyKind, srcKind, dstKind"), |row| {
+            let mut name = String::from("Memcpy");
+            if let Some(direction) = number(row, 7).and_then(|id| directions.get(&id)) {
+                name += &format!(" {direction}");
+            }
+            if let [Some(from), Some(to)] = [8, 9].map(|at| memories.get(&number(row, at)?)) {
+                name += &format!(" ({from} -> {to})");
+            }
+            let mut slice = named(&name, Kind::Transfer);
+            slice.bytes = number(row, 6);
+            self.add(row, slice);
+        })?;
+        database.each(MEMSETS, &with("bytes"), |row| {
+            let mut slice = named("Memset", Kind::Memset);
+            slice.bytes = number(row, 6);
+            self.add(row, slice);
+        })?;
+        database.each(GRAPHS, &with("NULL"), |row| {
+            self.add(row, named(classify::WHOLE_GRAPH, Kind::Kernel));
         })
     }
 
-    fn has(&self, table: &str) -> bool {
-        self.tables.iter().any(|name| name == table)
-    }
-
-    /// Visits each row of a table, if the export has it.
-    fn each(
-        &self,
-        table: &str,
-        columns: &str,
-        mut visit: impl FnMut(&Row),
-    ) -> rusqlite::Result<()> {
-        if self.has(table) {
-            let query = format!("SELECT {columns} FROM {table} LIMIT {}", self.max_rows);
-            let mut statement = self.connection.prepare(&query)?;
-            let mut rows = statement.query([])?;
-            while let Some(row) = rows.next()? {
-                visit(row);
-            }
-        }
-        Ok(())
-    }
-
-    fn texts(&self, table: &str, columns: &str) -> rusqlite::Result<HashMap<u64, String>> {
-        let mut texts = HashMap::default();
-        self.each(table, columns, |row| {
-            texts.extend(number(row, 0).zip(text(row, 1)))
+    fn add_calls(&mut self) -> rusqlite::Result<()> {
+        let columns = "start, end, globalTid, correlationId, nameId, eventClass";
+        let call_of = |row: &Row| number(row, 2).zip(number(row, 3));
+        let mut repeated = foldhash::HashSet::default();
+        self.database.each(CALLS, columns, |row| {
+            repeated.extend(call_of(row).filter(|_| number(row, 5) == Some(BACKTRACE_CLASS)));
         })?;
-        Ok(texts)
-    }
-
-    fn add_events(&self, builder: &mut TraceBuilder) -> rusqlite::Result<()> {
-        let strings = self.texts("StringIds", "id, value")?;
-        let string = |id: Option<u64>| strings.get(&id?).map(String::as_str);
-        let models = self.texts("TARGET_INFO_GPU", "id, name")?;
-        let directions = self.texts("ENUM_CUDA_MEMCPY_OPER", "id, label")?;
-        let memories = self.texts("ENUM_CUDA_MEM_KIND", "id, label")?;
-        let mut thread_names = HashMap::default();
-        self.each("ThreadNames", "globalTid, nameId", |row| {
-            thread_names.extend(number(row, 0).zip(string(number(row, 1))));
-        })?;
-        self.each("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", |row| {
-            builder.trace.base_ns =
-                number(row, 0).filter(|ns| *ns < MAX_NS as u64).unwrap_or(0) as i64;
-        })?;
-
-        let (mut places, mut untimed) = (Places::default(), 0);
-        // Every query below begins with the start, the end, the global id and the correlation.
-        let mut add = |row: &Row, slice: Slice, builder: &mut TraceBuilder| {
-            let start_ns = row
-                .get::<_, i64>(0)
-                .ok()
-                .filter(|ns| ns.unsigned_abs() < MAX_NS as u64 / 2);
-            let end_ns = if slice.kind == Kind::Instant {
-                start_ns
-            } else {
-                row.get(1).ok()
-            };
-            let times = start_ns
-                .zip(end_ns)
-                .filter(|(start, end)| (*start..MAX_NS / 2).contains(end));
-            let Some((start_ns, end_ns)) = times else {
-                return untimed += 1;
-            };
-            let global_id = number(row, 2).unwrap_or(0);
-            let (process, thread) = unpack(global_id);
-            let track = if slice.kind.is_work() {
-                let (device, stream) = (number(row, 4).unwrap_or(0), number(row, 5).unwrap_or(0));
-                places.stream(
-                    device,
-                    models.get(&device).map(String::as_str),
-                    (process, stream),
-                    builder,
-                )
-            } else {
-                places.thread(
-                    process,
-                    thread,
-                    thread_names.get(&global_id).copied(),
-                    builder,
-                )
-            };
-            let correlation = launch_key(process, number(row, 3).unwrap_or(0));
-            let category = classify::category_of(slice.kind);
-            builder.event(&Slice {
-                track,
-                start_ns,
-                end_ns,
-                correlation,
-                category,
-                ..slice
-            });
-        };
-        for (table, kind, name, bytes) in WORK {
-            let columns = format!(
-                "start, end, globalPid, correlationId, deviceId, streamId, {name}, {bytes}"
-            );
-            self.each(table, &columns, |row| {
-                let copy;
-                let name = match kind {
-                    Kind::Memset => "Memset",
-                    Kind::Transfer => {
-                        let direction = number(row, 6).and_then(|id| directions.get(&id));
-                        let [from, to] = [8, 9].map(|column| memories.get(&number(row, column)?));
-                        let route = from.zip(to).map(|(from, to)| format!(" ({from} -> {to})"));
-                        copy = format!(
-                            "Memcpy {}{}",
-                            direction.map_or("", String::as_str),
-                            route.unwrap_or_default()
-                        );
-                        copy.trim_end()
-                    }
-                    _ if name == "NULL" => "CUDA graph",
-                    _ => string(number(row, 6)).unwrap_or_default(),
-                };
-                add(
-                    row,
-                    Slice {
-                        name,
-                        kind,
-                        bytes: number(row, 7),
-                        ..Slice::default()
-                    },
-                    builder,
-                );
+        // A backtrace's row stands for its call only if that has no row of its own.
+        for takes_backtraces in [false, true] {
+            self.database.each(CALLS, columns, |row| {
+                if (number(row, 5) == Some(BACKTRACE_CLASS)) != takes_backtraces {
+                    return;
+                }
+                let is_first = call_of(row).is_some_and(|call| repeated.remove(&call));
+                if is_first || !takes_backtraces {
+                    let name = without_version(self.string(row, 4).unwrap_or_default());
+                    self.add(row, named(name, Kind::Host));
+                }
             })?;
         }
-        self.each(
-            CALLS,
-            "start, end, globalTid, correlationId, nameId",
-            |row| {
-                let name = without_version(string(number(row, 4)).unwrap_or_default());
-                add(
-                    row,
-                    Slice {
-                        name,
-                        ..Slice::default()
-                    },
-                    builder,
-                );
-            },
-        )?;
-        self.each(
-            RANGES,
-            "start, end, globalTid, NULL, text, textId, eventType",
-            |row| {
-                let own = text(row, 4);
-                let name = own
-                    .as_deref()
-                    .or(string(number(row, 5)))
-                    .unwrap_or_default();
-                let kind = match (number(row, 6), number(row, 1)) {
-                    (Some(NVTX_MARK), _) => Kind::Instant,
-                    (_, Some(_)) => Kind::Host,
-                    // It names a domain, a category or a thread.
-                    (_, None) => return,
-                };
-                add(
-                    row,
-                    Slice {
-                        name: without_counters(name),
-                        kind,
-                        ..Slice::default()
-                    },
-                    builder,
-                );
-            },
-        )?;
-        if untimed > 0 {
-            builder.warn(format!(
-                "events left out because a time is missing or reversed: {untimed}"
-            ));
-        }
         Ok(())
+    }
+
+    fn add_ranges(&mut self) -> rusqlite::Result<()> {
+        let columns = "start, end, globalTid, NULL, text, textId, eventType";
+        self.database.each(RANGES, columns, |row| {
+            let own = text(row, 4);
+            let name = own.as_deref().or(self.string(row, 5)).unwrap_or_default();
+            let kind = match (number(row, 6), number(row, 1)) {
+                (Some(NVTX_MARK), _) => Kind::Instant,
+                (_, Some(_)) => Kind::Host,
+                // It names a domain, a category or a thread.
+                (_, None) => return,
+            };
+            self.add(row, named(without_counters(name), kind));
+        })
+    }
+
+    /// The row begins with the start, the end, the global id and the correlation. That of work goes on
+    /// with the device and the stream.
+    fn add(&mut self, row: &Row, slice: Slice) {
+        let start_ns = row.get::<_, i64>(0).ok();
+        let start_ns = start_ns.filter(|ns| ns.unsigned_abs() < MAX_NS as u64 / 2);
+        let end_ns = match slice.kind {
+            Kind::Instant => start_ns,
+            _ => row.get(1).ok(),
+        };
+        let is_ordered = |(start, end): &(i64, i64)| (*start..MAX_NS / 2).contains(end);
+        let Some((start_ns, end_ns)) = start_ns.zip(end_ns).filter(is_ordered) else {
+            return self.untimed += 1;
+        };
+        let global_id = number(row, 2).unwrap_or(0);
+        let (process, thread) = unpack(global_id);
+        let track = if slice.kind.is_work() {
+            let [device, stream] = [4, 5].map(|at| number(row, at).unwrap_or(0));
+            let model = self.models.get(&device).map(String::as_str);
+            (self.places).stream(device, model, (process, stream), self.builder)
+        } else {
+            let name = self.thread_names.get(&global_id).copied();
+            self.places.thread(process, thread, name, self.builder)
+        };
+        self.builder.event(&Slice {
+            track,
+            start_ns,
+            end_ns,
+            correlation: launch_key(process, number(row, 3).unwrap_or(0)),
+            ..slice
+        });
     }
 }
 

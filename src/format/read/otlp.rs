@@ -218,6 +218,7 @@ impl Otlp {
                 "spans left out because a time is missing or reversed",
                 builder,
             );
+            builder.may_share_ids = true;
             self.places.finish(builder);
             mark_batches(&self.span_ids, builder);
             builder.rebase();

@@ -7,7 +7,7 @@ use super::Flaws;
 use super::chrome_event::parse_count;
 use super::places::{Places, launch_key};
 use crate::format::json::{Cursor, Halt, MAX_NS, Scan, Stream};
-use crate::format::{Kind, Output, Slice, TraceBuilder, classify};
+use crate::format::{Facts, Kind, Output, Slice, TraceBuilder, classify};
 
 pub(super) const KEY: &[u8] = b"rocprofiler-sdk-tool";
 const GPU_AGENT: u64 = 2;
@@ -38,6 +38,8 @@ struct Record {
     queue: u64,
     bytes: Option<u64>,
     gpu_index: u64,
+    /// The work-items of the grid, and of a workgroup.
+    items: [u64; 2],
     name: Box<str>,
 }
 
@@ -176,6 +178,7 @@ impl Process {
                 start_ns: record.start_ns as i64,
                 end_ns: record.end_ns as i64,
                 bytes: record.bytes,
+                facts: Facts::of_size(record.items[0].checked_div(record.items[1])),
                 correlation: if is_marker {
                     0
                 } else {
@@ -196,6 +199,8 @@ impl Record {
                     return cursor.text().map(|text| self.name = text.into());
                 }
                 b"bytes" => return number(cursor).map(|bytes| self.bytes = Some(bytes)),
+                b"grid_size" => return volume(cursor).map(|items| self.items[0] = items),
+                b"workgroup_size" => return volume(cursor).map(|items| self.items[1] = items),
                 b"id" | b"kernel_id" | b"key" => &mut self.id,
                 b"kind" | b"type" => &mut self.kind,
                 b"operation" => &mut self.operation,
@@ -228,6 +233,13 @@ fn number(cursor: &mut Cursor) -> Scan<u64> {
         _ => cursor.skip(),
     })?;
     Ok(found)
+}
+
+/// The product of an object's `x`, `y` and `z`.
+fn volume(cursor: &mut Cursor) -> Scan<u64> {
+    let mut all = 1_u64;
+    cursor.object(|cursor, _| number(cursor).map(|side| all = all.saturating_mul(side)))?;
+    Ok(all)
 }
 
 fn operations(cursor: &mut Cursor) -> Scan<Vec<String>> {

@@ -299,6 +299,10 @@ impl Reader<'_> {
             }
             match plane.key(stat) {
                 b"correlation_id" => slice.correlation = stat.count().unwrap_or(0),
+                b"kernel_details" => {
+                    let details = plane.text(stat).map(|stat| text(stat)).unwrap_or_default();
+                    slice.facts.set_size(classify::xla_workgroups(&details));
+                }
                 b"memcpy_details" => {
                     slice.bytes = plane
                         .text(stat)

@@ -7,6 +7,7 @@ mod summary;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::plan::Planner;
 use super::{Slice, Trace, json};
@@ -78,6 +79,8 @@ pub struct SendReport {
     pub omitted: u64,
     /// Whether the trace was moved in time to end now.
     pub moved: bool,
+    /// How long ago the trace ended, as it was sent.
+    pub age: Duration,
 }
 
 impl Trace {
@@ -191,6 +194,7 @@ impl Trace {
             spans: total,
             omitted: plan.omitted,
             moved,
+            age: Duration::from_nanos(clock::now_ns().saturating_sub_signed(base_ns + window.end)),
         })
     }
 }

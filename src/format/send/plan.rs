@@ -50,6 +50,7 @@ pub(super) struct Planner<'t> {
 impl<'t> Planner<'t> {
     pub fn new(trace: &'t Trace) -> Self {
         let mut parents = trace.parents();
+        trace.adopt_other_threads(&mut parents);
         let order = parents_first(&mut parents);
         Self {
             trace,

@@ -4,44 +4,22 @@
 //! that leaves unexplained goes to the one that launched the work before. After the launch, the
 //! host is not the cause.
 
+mod blame;
+
 use std::ops::Range;
 
 use foldhash::HashMap;
-use serde::Serialize;
 
+use self::blame::{Blame, rows};
+pub(super) use self::blame::{CauseKind, IdleCause, add_cause, without_step_number};
 use super::lineage::{Lineage, NONE};
-use super::units::us;
+use super::own_time::{OwnTime, OwnTimes};
+use super::stretches::{Stretches, length_ns};
 use crate::format::classify::{FRAME, PROXIED};
-use crate::format::{Event, Kind, classify, split_number};
+use crate::format::{Event, Kind, classify};
 
 /// Work starts within this long of its launch, unless something on the device holds it up.
 const LAUNCH_LATENCY_NS: i64 = 50_000;
-
-/// The idle time of a device that has one cause.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct IdleCause {
-    pub name: String,
-    pub kind: CauseKind,
-    pub idle_us: f64,
-    /// The longest stretch of it, from the start of the trace.
-    pub longest_start_us: f64,
-    pub longest_us: f64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum CauseKind {
-    /// Work on the host.
-    Host,
-    /// The host is in a call that waits for a device.
-    Sync,
-    /// The work was launched a moment ago, or follows queued work at once.
-    LaunchLatency,
-    /// The work was launched long ago, and waits for another stream, device or process.
-    Queued,
-    /// The trace does not show what on the host leads to the launch.
-    Untraced,
-}
 
 /// The events among which the cause of a gap is sought.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -57,46 +35,18 @@ struct Gap {
     places: [Option<Place>; 4],
 }
 
-/// The idle time that has one cause.
-#[derive(Default)]
-struct Stretches {
-    total_ns: i64,
-    latest: Range<i64>,
-    longest: Range<i64>,
-}
-
-/// Idle time by the kind of cause and its name.
-#[derive(Default)]
-struct Blame(HashMap<(CauseKind, u32), Stretches>);
-
-impl Blame {
-    fn add(&mut self, kind: CauseKind, name: u32, time: Range<i64>) {
-        if !time.is_empty() {
-            let own = self.0.entry((kind, name)).or_default();
-            let goes_on = own.total_ns > 0 && own.latest.end == time.start;
-            own.total_ns += time.end - time.start;
-            own.latest = if goes_on {
-                own.latest.start..time.end
-            } else {
-                time
-            };
-            if by_length(&own.latest) > by_length(&own.longest) {
-                own.longest = own.latest.clone();
-            }
-        }
-    }
-}
-
-/// Of two that are equally long, the earlier counts as longer.
-fn by_length(time: &Range<i64>) -> (i64, i64) {
-    (time.end - time.start, -time.start)
-}
-
-/// The causes of the time in `run` in which the device with this group has no work, largest first.
-pub(super) fn causes(lineage: &Lineage, device: u32, run: &Range<i64>) -> Vec<IdleCause> {
+/// The causes of the part of `time` in which the device with this group has no work, largest first.
+pub(super) fn causes(
+    lineage: &Lineage,
+    own_times: &OwnTimes,
+    device: u32,
+    time: &Stretches,
+) -> Vec<IdleCause> {
     let roots = (!lineage.trace.ids.is_empty()).then(|| lineage.roots());
     let mut blame = Blame::default();
-    let mut gaps = gaps(lineage, roots.as_deref(), device, run, &mut blame);
+    let mut gaps = gaps(lineage, roots.as_deref(), device, time, &mut blame);
+    // Those in a program's own spans, which get a closer look.
+    let mut in_spans = Vec::new();
     let culprits = culprits(lineage);
     for choice in 0..4 {
         let mut sweeps = HashMap::<Place, Sweep>::default();
@@ -115,6 +65,10 @@ pub(super) fn causes(lineage: &Lineage, device: u32, run: &Range<i64>) -> Vec<Id
                 .sort_unstable_by_key(|gap| std::cmp::Reverse(gap.time.start));
         }
         let mut settle = |covering: Option<u32>, gap: Gap| match covering {
+            Some(index) if is_own_span(lineage, index) => in_spans.push(OwnTime {
+                event: covering,
+                time_ns: gap.time,
+            }),
             Some(index) => {
                 let event = lineage.event(culprits[index as usize]);
                 let is_sync = event.kind == Kind::Sync;
@@ -147,10 +101,55 @@ pub(super) fn causes(lineage: &Lineage, device: u32, run: &Range<i64>) -> Vec<Id
             .values_mut()
             .for_each(|sweep| sweep.advance(i64::MAX, &mut settle));
     }
-    for gap in gaps {
-        blame.add(CauseKind::Untraced, NONE, gap.time);
+    for Gap { time: time_ns, .. } in gaps {
+        match roots {
+            Some(_) => in_spans.push(OwnTime {
+                event: None,
+                time_ns,
+            }),
+            None => blame.add(CauseKind::Untraced, NONE, time_ns),
+        }
     }
+    blame_spans(lineage, own_times, &culprits, &in_spans, &mut blame);
     rows(lineage, blame)
+}
+
+/// Whether it is a span that the program made, and not a profiler's record of a call or a wait.
+fn is_own_span(lineage: &Lineage, index: u32) -> bool {
+    let event = lineage.event(index);
+    event.kind == Kind::Host && lineage.trace.ids(event).is_some()
+}
+
+/// A wait goes to the span on another thread that it is for. And a span inside a culprit is named in
+/// its place if it has most of the culprit's time, as one system of a game's schedule may.
+fn blame_spans(
+    lineage: &Lineage,
+    own_times: &OwnTimes,
+    culprits: &[u32],
+    idle: &[OwnTime],
+    blame: &mut Blame,
+) {
+    let name = |index: u32| lineage.event(index).name;
+    let names = |index: u32| (name(culprits[index as usize]), name(index));
+    let awaited = own_times.follow(idle);
+    let (mut of_culprit, mut of_pair) = (HashMap::default(), HashMap::default());
+    for (part, _) in idle.iter().zip(&awaited).filter(|it| it.1.is_none()) {
+        if let Some(names) = part.event.map(names) {
+            *of_culprit.entry(names.0).or_insert(0) += length_ns(&part.time_ns);
+            *of_pair.entry(names).or_insert(0) += length_ns(&part.time_ns);
+        }
+    }
+    for (part, awaited) in idle.iter().zip(awaited) {
+        let (kind, blamed) = match (awaited, part.event.map(names)) {
+            (Some(other), _) => (CauseKind::Host, name(other)),
+            (None, Some(names)) if of_pair[&names] > of_culprit[&names.0] / 2 => {
+                (CauseKind::Host, names.1)
+            }
+            (None, Some(names)) => (CauseKind::Host, names.0),
+            (None, None) => (CauseKind::Untraced, NONE),
+        };
+        blame.add(kind, blamed, part.time_ns.clone());
+    }
 }
 
 /// Blames the part of each gap that follows the launch, and returns the part before it.
@@ -158,7 +157,7 @@ fn gaps(
     lineage: &Lineage,
     roots: Option<&[u32]>,
     device: u32,
-    run: &Range<i64>,
+    time: &Stretches,
     blame: &mut Blame,
 ) -> Vec<Gap> {
     let trace = lineage.trace;
@@ -185,7 +184,7 @@ fn gaps(
             ],
         }
     };
-    let (mut gaps, mut until_ns, mut previous) = (Vec::new(), run.start, None);
+    let (mut gaps, mut until_ns, mut previous) = (Vec::new(), i64::MIN, None);
     for (index, event) in lineage
         .work()
         .filter(|(_, event)| trace.group_of(event) == device)
@@ -200,19 +199,24 @@ fn gaps(
                 .or(returned_ns)
                 .unwrap_or(i64::MAX);
             let launched_ns = launched_ns.clamp(until_ns, event.start_ns);
-            let kind = match event.start_ns - launched_ns {
+            let kind = match length_ns(&(launched_ns..event.start_ns)) {
                 ..=LAUNCH_LATENCY_NS => CauseKind::LaunchLatency,
                 _ => CauseKind::Queued,
             };
-            blame.add(kind, NONE, launched_ns..event.start_ns);
-            gaps.push(gap(until_ns..launched_ns, Some(index), previous));
+            for part in time.within(launched_ns..event.start_ns) {
+                blame.add(kind, NONE, part);
+            }
+            let before_launch = time.within(until_ns..launched_ns);
+            gaps.extend(before_launch.map(|part| gap(part, Some(index), previous)));
         }
         if event.end_ns >= until_ns {
             (until_ns, previous) = (event.end_ns, Some(index));
         }
     }
-    gaps.push(gap(until_ns..run.end, None, previous));
-    gaps.retain(|gap| !gap.time.is_empty());
+    gaps.extend(
+        time.within(until_ns..i64::MAX)
+            .map(|part| gap(part, None, previous)),
+    );
     gaps
 }
 
@@ -277,59 +281,5 @@ impl Sweep {
             self.gaps.pop_if(|gap| gap.time.is_empty());
         }
         while self.open.pop_if(|(_, end_ns)| *end_ns <= to_ns).is_some() {}
-    }
-}
-
-fn rows(lineage: &Lineage, blame: Blame) -> Vec<IdleCause> {
-    let origin_ns = lineage
-        .trace
-        .events
-        .first()
-        .map_or(0, |event| event.start_ns);
-    let mut rows = HashMap::<(CauseKind, &str), (i64, Range<i64>)>::default();
-    for (
-        (kind, name),
-        Stretches {
-            total_ns, longest, ..
-        },
-    ) in blame.0
-    {
-        let name = match kind {
-            CauseKind::LaunchLatency => "(launch latency)",
-            CauseKind::Queued => "(queued, waiting on the device)",
-            CauseKind::Untraced => "(unknown)",
-            CauseKind::Host | CauseKind::Sync => {
-                without_step_number(&lineage.trace.names[name as usize])
-            }
-        };
-        let row = rows.entry((kind, name)).or_insert((0, 0..0));
-        row.0 += total_ns;
-        if by_length(&longest) > by_length(&row.1) {
-            row.1 = longest;
-        }
-    }
-    let row =
-        |((kind, name), (total_ns, longest)): ((CauseKind, &str), (i64, Range<i64>))| IdleCause {
-            name: name.into(),
-            kind,
-            idle_us: us(total_ns),
-            longest_start_us: us(longest.start - origin_ns),
-            longest_us: us(longest.end - longest.start),
-        };
-    let mut rows: Vec<_> = rows.into_iter().map(row).collect();
-    rows.sort_by(|a, b| {
-        b.idle_us
-            .total_cmp(&a.idle_us)
-            .then_with(|| a.name.cmp(&b.name))
-    });
-    rows
-}
-
-/// PyTorch numbers its steps, which would give each a row of its own.
-pub(super) fn without_step_number(name: &str) -> &str {
-    if name.starts_with("ProfilerStep#") {
-        split_number(name).0
-    } else {
-        name
     }
 }
