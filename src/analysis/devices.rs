@@ -101,7 +101,10 @@ pub(super) fn whole_devices(
     explained: &Stretches,
     origin_ns: i64,
 ) -> (Vec<DeviceSummary>, Vec<KernelSummary>) {
-    let whole = Stretches::of(lineage.trace.window_ns());
+    // A batch may have begun before the only request that tells of it.
+    let Range { start, end } = lineage.trace.window_ns();
+    let rests = lineage.rests().map(|(account, _)| account.time_ns.start);
+    let whole = Stretches::of(rests.fold(start, i64::min)..end);
     summarise(lineage, own_times, (&whole, explained), Some(origin_ns))
 }
 

@@ -9,9 +9,10 @@ use super::units::us;
 use crate::format::{Kind, classify};
 
 /// Into how many parts a run is cut, to see how much a figure varies.
-pub(super) const PARTS: usize = 8;
+const PARTS: usize = 8;
 /// A run with less work than this has no parts.
 const LEAST_WORK: usize = 10 * PARTS;
+const MAX_SAMPLES_OF_EVENT: u64 = 8;
 
 /// The runs of one kernel or copy, in order.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,8 +65,13 @@ impl Samples {
                 .bytes(work)
                 .map(|it| it.try_into().unwrap_or(u32::MAX));
             let shape = bytes.or(trace.workgroups.get(work.serial));
-            runs.durations_ns.push(work.duration_ns());
-            runs.shapes.push(shape.unwrap_or(0));
+            // Dispatches that were timed together share their time equally.
+            let dispatches = trace.runs(work).max(1);
+            for _ in 0..dispatches.min(MAX_SAMPLES_OF_EVENT) {
+                runs.durations_ns
+                    .push((work.duration_ns() as u64 / dispatches) as i64);
+                runs.shapes.push(shape.unwrap_or(0));
+            }
             if trace.runs(work) > 1 || is_graph[work.name as usize] {
                 samples.grouped_us += us(work.duration_ns());
             }

@@ -174,7 +174,7 @@ fn a_capture_and_its_file_give_the_same_analysis() {
     recorder.set_lost(&[("queue full".into(), 3)]);
     let capture = recorder.finish();
     let fixture = Trace::read(&include_bytes!("../../tests/fixtures/format-1.json")[..]).unwrap();
-    assert_eq!(fixture.summary(), capture.summary());
+    assert_eq!(fixture.summary().to_json(), capture.summary().to_json());
     for name in ["trace.json", "trace.json.gz"] {
         let path = folder.path().join(name);
         capture.export_chrome_trace(&path).unwrap();

@@ -21,7 +21,7 @@ fn a_file_of_format_1_gives_its_known_figures() {
     assert_eq!(found["devices"], json!([device]));
     let matmul = json!({
         "name": "matmul", "kind": "kernel", "count": 2, "total_us": 500.0, "mean_us": 250.0,
-        "min_us": 200.0, "max_us": 300.0, "bytes": null, "is_estimated": false,
+        "median_us": 250.0, "min_us": 200.0, "max_us": 300.0, "bytes": null, "is_estimated": false,
     });
     assert_eq!(found["kernels"][0], matmul);
     assert_eq!(found["transfers"][0]["bytes"], 4096);
@@ -102,11 +102,13 @@ fn every_spelling_of_a_collective_kernel_is_communication() {
 }
 
 #[test]
-fn with_no_collectives_the_ratio_is_not_applicable() {
+fn with_no_collectives_nothing_is_said_of_them() {
     let trace = chrome(&[("kernel", "funccleanup", 0, 30)]);
     let text = tenzr(&["report", "-"], &trace).stdout;
     assert!(
-        text.contains("not applicable") && !text.contains("NaN"),
+        text.starts_with("Bottleneck: compute")
+            && !text.contains("ollective")
+            && !text.contains("NaN"),
         "{text}"
     );
     assert_eq!(
@@ -174,7 +176,11 @@ fn starting_and_stopping_jaxs_profiler_is_neither_a_bottleneck_nor_a_regression(
     assert_eq!(base.total_duration_us, 14_100.0);
     assert_eq!(verdict.primary_bottleneck, Bottleneck::Compute);
     let advice = verdict.recommendations.join(" ");
-    for part in ["(80.0% of", "`step` has the most", "took 14.00 ms to start"] {
+    for part in [
+        "(80.0% of",
+        "`step` has the most",
+        "14.00 ms in which the profiler",
+    ] {
         assert!(advice.contains(part), "{advice}");
     }
     assert!(!run(20_000, 100).compare(&base, None).unwrap().regressed);

@@ -104,12 +104,15 @@ fn the_slow_request_is_split_into_its_parts_beside_a_typical_one() {
 fn a_gap_before_a_request_arrives_is_not_blamed_on_it() {
     let found = report(otlp(&[request(1, 0, 0), request(2, 5000, 0)].concat())).json();
     let causes = [
-        ("(unknown)", 4600.0),
+        ("(no request)", 4600.0),
         ("tokenize", 200.0),
         ("request", 100.0),
     ];
     assert_eq!(column(&found["idle_causes"], "idle_us"), causes);
-    assert!(!advice(&found).contains("`tokenize`"), "{found}");
+    assert!(
+        advice(&found).contains("leaves out 4.60 ms between requests"),
+        "{found}"
+    );
 }
 
 #[test]

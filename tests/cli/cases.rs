@@ -9,18 +9,18 @@ pub fn path(name: &str) -> String {
 }
 
 #[track_caller]
-fn read(name: &str) -> Value {
+pub fn read(name: &str) -> Value {
     let ran = tenzr(&["report", &path(name), "--json"], "");
     assert_eq!(ran.code, 0, "{ran:?}");
     ran.json()
 }
 
-fn diff(base: &str, new: &str) -> Ran {
+pub fn diff(base: &str, new: &str) -> Ran {
     tenzr(&["diff", &path(base), &path(new), "--json"], "")
 }
 
 #[track_caller]
-fn assert_warns(found: &Value, parts: &[&str]) {
+pub fn assert_warns(found: &Value, parts: &[&str]) {
     let warnings = found["warnings"].to_string();
     assert!(
         parts.iter().all(|part| warnings.contains(part)),
@@ -169,7 +169,7 @@ fn a_program_that_replays_a_graph_is_not_told_to_use_one() {
 #[test]
 fn graphs_whose_kernels_were_dropped_are_not_taken_for_idle_time() {
     let found = read("graph-dropped.json");
-    assert_warns(&found, &["8 of 10 graph launches have no kernels"]);
+    assert_warns(&found, &["8 of 10 launches have no kernels", "graphs"]);
     assert!(!advice(&found).contains("has no work"), "{found}");
 }
 

@@ -3,6 +3,7 @@
 mod analysis;
 mod answers;
 mod cases;
+mod checks;
 mod convert;
 mod devices;
 mod diff;
@@ -10,10 +11,13 @@ mod download;
 mod exported;
 mod fuzz;
 mod helpers;
+mod other_formats;
+mod ranks;
 mod readers;
 mod refusals;
 mod send;
 mod shared_data;
+mod steady;
 mod summaries;
 #[path = "../support/mod.rs"]
 mod support;

@@ -396,3 +396,57 @@ fn a_refusal_or_bad_input_is_a_failure() {
     ran.refused(&["15 spans lost", "no thank you"]);
     assert_eq!(ran.stderr.matches("15 spans lost").count(), 1, "{ran:?}");
 }
+
+#[test]
+fn a_folder_gives_a_trace_for_each_rank_and_an_old_one_names_the_remedy() {
+    let collector = Collector::start();
+    let ran = send(&collector, &crate::cases::path("all-to-all"), &[], "");
+    assert_eq!(ran.stdout.matches("Sent trace").count(), 4, "{ran:?}");
+    let spans = collector.spans_and_summaries();
+    let ids = std::collections::HashSet::<_>::from_iter(spans.iter().map(|it| &it.trace_id));
+    assert_eq!(ids.len(), 4);
+
+    let old = otlp(&otlp_spans(Value::from));
+    assert!(
+        send(&collector, "-", &[], &old)
+            .stdout
+            .contains("add --now")
+    );
+    assert!(
+        !send(&collector, "-", &["--now"], &old)
+            .stdout
+            .contains("add --now")
+    );
+    let large = chrome(&Vec::from_iter(
+        (0..9500).map(|at| ("kernel", "k", at, at + 1)),
+    ));
+    assert!(
+        send(&collector, "-", &[], &large)
+            .stdout
+            .contains("add --max-spans")
+    );
+}
+
+#[test]
+fn what_another_thread_launches_during_a_step_is_under_that_step() {
+    let event = |category, name, tid, ts, dur| {
+        let pid = if category == "kernel" { 0 } else { 9 };
+        let args = if dur < 50 {
+            json!({"correlation": 1})
+        } else {
+            json!({})
+        };
+        json!({"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args})
+    };
+    let trace = json!([
+        event("user_annotation", "ProfilerStep#1", 1, 0, 1000),
+        event("cpu_op", "MmBackward0", 2, 500, 100),
+        event("cuda_runtime", "cudaLaunchKernel", 2, 510, 5),
+        event("kernel", "gemm", 7, 520, 40),
+    ]);
+    let spans = sent("-", &[], &trace.to_string());
+    assert_eq!(
+        spans.named("MmBackward0")[0].parent_span_id,
+        spans.named("ProfilerStep#1")[0].span_id
+    );
+}

@@ -146,6 +146,8 @@ impl ProfileSummary {
             "the kernels that are missing may be larger"
         } else if percent(top.total_us, device.compute_us) < NOTABLE_PCT {
             "no kernel stands out, so look at device time by launcher"
+        } else if self.parts()[0].0 != Bottleneck::Compute {
+            "speed that up next"
         } else {
             "speed that up first"
         };

@@ -55,12 +55,12 @@ pub(super) fn check_runs(sides: Sides) -> Result<()> {
             sum(run.work().map(|it| it.total_us)),
         )
     };
-    let is_by_kernel = |run: &ProfileSummary| run.has_whole_timeline && grouped_pct(run) < 10.0;
-    if let Some((_, which)) = named_runs().find(|(run, _)| grouped_pct(run) > 50.0)
+    let is_by_kernel = |run: &ProfileSummary| run.has_whole_timeline && grouped_pct(run) == 0.0;
+    if let Some((_, which)) = named_runs().find(|(run, _)| grouped_pct(run) > 10.0)
         && named_runs().any(|(run, _)| is_by_kernel(run))
     {
         return refuse(format!(
-            "the {which} times whole passes or graphs, and the other times each kernel: record both \
+            "the {which} times groups of kernels, and the other times each kernel: record both \
              with the same granularity"
         ));
     }

@@ -1,6 +1,7 @@
 //! Compares runs with a baseline.
 
 mod change;
+mod drift;
 mod fitness;
 mod latency;
 mod overall;
@@ -46,6 +47,7 @@ pub struct Comparison {
     /// What the counts of `total` and `busy` count.
     pub(super) unit: Unit,
     pub(super) runs: [usize; 2],
+    pub(super) misses_work: bool,
 }
 
 impl ProfileSummary {
@@ -96,6 +98,7 @@ impl Comparison {
             host: host_spans(sides),
             unit,
             runs: sides.map(<[_]>::len),
+            misses_work: base.iter().chain(new).any(ProfileSummary::misses_any_work),
         };
         comparison.judge(rows);
         Ok(comparison)
@@ -108,6 +111,7 @@ impl Comparison {
 
     fn judge(&mut self, mut rows: Vec<Row>) {
         let (threshold_pct, scale) = (self.threshold_pct, self.scale());
+        drift::allow_for_drift(&mut rows, [&mut self.total, &mut self.busy]);
         self.total.regressed = self.total.exceeds(threshold_pct);
         self.busy.regressed = self.busy.exceeds(threshold_pct);
         let is_faster = self

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::change::Change;
 use super::overall::{Sides, Unit};
-use super::spread::{Series, block_means, estimate};
+use super::spread::{Series, block_means, estimate, jitter_pct};
 use crate::analysis::samples::Runs;
 use crate::analysis::units::{counted, short, size, sum, us};
 use crate::analysis::{KernelSummary, ProfileSummary, WorkKind};
@@ -20,6 +20,7 @@ pub(super) struct Row {
     pub kind: WorkKind,
     /// Whether both sides measure the same work in it, so that it can be a regression.
     pub can_regress: bool,
+    pub jitter_pct: Option<f64>,
 }
 
 /// A kernel in one run.
@@ -33,7 +34,7 @@ impl<'s> Entry<'s> {
     /// Its single runs, if the trace has them all.
     fn runs(self) -> Option<&'s Runs> {
         let runs = self.run.samples.of(&self.work.name, self.work.kind.name());
-        runs.filter(|_| !self.work.is_summed)
+        runs.filter(|_| self.run.has_whole_timeline || !self.work.is_summed)
     }
 }
 
@@ -145,6 +146,7 @@ impl<'s> Pair<'s> {
             change: Change::of_totals(&self.name, totals).with(estimate(&base, &new)),
             kind: self.kind(),
             can_regress: self.can_regress(),
+            jitter_pct: jitter_pct(&base, &new).filter(|_| has_single_runs),
         }
     }
 
@@ -185,7 +187,7 @@ impl<'s> Pair<'s> {
         let mut shapes = BTreeMap::<u32, [(f64, f64); 2]>::new();
         for (side, entries) in self.sides.iter().enumerate() {
             for entry in entries {
-                let runs = entry.runs()?;
+                let runs = entry.runs().filter(|_| !entry.work.is_summed)?;
                 for (&duration_ns, &shape) in runs.durations_ns.iter().zip(&runs.shapes) {
                     let (time_us, count) = &mut shapes.entry(shape).or_default()[side];
                     *time_us += us(duration_ns);
@@ -224,6 +226,7 @@ impl<'s> Pair<'s> {
             change,
             kind: self.kind(),
             can_regress,
+            jitter_pct: None,
         };
         let mut rows = Vec::new();
         for &shape in shapes {

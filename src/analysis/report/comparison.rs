@@ -79,10 +79,10 @@ impl Comparison {
                 self.total.new_count
             ));
         }
-        if self.busy.change_pct.is_none() && self.busy.base_us > 0.0 {
-            notes.push(
-                "The busy time is not judged, because a trace lacks some of its work.".into(),
-            );
+        if self.misses_work {
+            let note = "A trace lacks some of its work, so its sums are too low. Only whole steps \
+                        and single runs are judged.";
+            notes.push(note.into());
         }
         let all = [&self.total, &self.busy].into_iter().chain(&self.kernels);
         let is_noise = |it: &&Change| {

@@ -130,8 +130,9 @@ impl Chrome {
         };
         let is_on_agent = !event.agent.is_empty() && classify::category(&event.category).is_work();
         let process = if is_on_agent {
-            self.tracks
-                .process(&[b"GPU ", &*event.agent].concat(), builder)
+            self.tracks.agent(Some(&event.agent), builder)
+        } else if event.category.as_ref() == "memory_copy" {
+            self.tracks.agent(None, builder)
         } else {
             self.tracks.process(&event.pid, builder)
         };

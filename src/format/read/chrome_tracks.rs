@@ -21,6 +21,7 @@ pub(super) struct Process {
 pub(super) struct Tracks {
     indices: HashMap<Box<[u8]>, usize>,
     processes: Vec<Process>,
+    has_agent: bool,
     /// Tracks that are further lanes of another track.
     pub lanes: HashMap<u32, u32>,
     /// PyTorch's `deviceProperties`: the model of the GPU with each `pid`.
@@ -102,6 +103,21 @@ impl Tracks {
             self.processes.len() - 1
         });
         &mut self.processes[index]
+    }
+
+    /// A device of rocprofv3's. A copy that names none is on the first that any event names.
+    pub fn agent(&mut self, id: Option<&[u8]>, builder: &mut TraceBuilder) -> &mut Process {
+        const FIRST: &[u8] = b"GPU";
+        let Some(id) = id else {
+            return self.process(FIRST, builder);
+        };
+        let pid = [b"GPU ", id].concat();
+        if !std::mem::replace(&mut self.has_agent, true) {
+            self.process(FIRST, builder).pid = String::from_utf8_lossy(&pid).into();
+            self.indices
+                .insert(pid.as_slice().into(), self.indices[FIRST]);
+        }
+        self.process(&pid, builder)
     }
 
     pub fn finish(self, builder: &mut TraceBuilder) {
