@@ -1,11 +1,11 @@
-// Usage: node use-report.js TENZR CHROMIUM FOLDER. Run by .ci/checks/html-report.
+// Usage: node use-report.js TENZR CHROMIUM FOLDER DEMO_TRACE. Run by .ci/checks/html-report.
 "use strict";
 const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
 const { writeFileSync } = require("node:fs");
 const { chromium } = require("playwright-core");
 
-const [tenzr, executablePath, folder] = process.argv.slice(2);
+const [tenzr, executablePath, folder, demo] = process.argv.slice(2);
 const FIXTURE = "tests/fixtures/format-1.json";
 const WIDE = { viewport: { width: 1280, height: 1000 } };
 const PHONE = { viewport: { width: 390, height: 800 }, hasTouch: true };
@@ -38,6 +38,21 @@ function summed() {
     events: [runs("gemm", 40, 600), runs("<b>softmax</b>", 20, 100)],
   };
   return { resourceSpans: [{ scopeSpans: [{ spans: [span("01", "", "request", 0, 1000), summary] }] }] };
+}
+
+// Steps that wait for a loader, with a backward pass on another thread, below many other threads.
+function training() {
+  const host = (name, tid, ts, dur, args) => ({ ph: "X", cat: args ? "cuda_runtime" : "cpu_op", name, pid: 1, tid, ts, dur, args });
+  let start = 0;
+  const steps = [4000, 4000, 6000, 4000].flatMap((loading, at) => {
+    const [from, loaded] = [start, start + loading], args = { correlation: at + 1 };
+    start = loaded + 3000;
+    return [
+      host("ProfilerStep#" + at, 90, from, loading + 3000), host("DataLoader", 90, from, loading), host("MmBackward", 91, loaded, 20),
+      host("cudaLaunchKernel", 91, loaded + 1, 5, args), { ...kernel("backward_gemm", loaded + 10, 2990), args },
+    ];
+  });
+  return [...steps, ...Array.from({ length: 30 }, (_, tid) => host("poll", tid + 1, 0, 1))];
 }
 
 const ways = {
@@ -174,6 +189,11 @@ const ways = {
     assert.ok((await page.locator("#kernels td.name").allTextContents()).includes("(unnamed)"));
     assert.ok(await page.evaluate(() => data.timeline.counters[0].samples.some(([, watts]) => watts === 3)));
     await page.click("#kernels button.link:has-text('xxxx')");
+    assert.match(await page.textContent("#details h3"), /x… Show the whole name$/);
+    await page.click("#details h3 button");
+    assert.equal(await page.textContent("#details h3"), "x".repeat(300));
+    await page.fill("#kernels input", "nothing");
+    assert.match(await page.innerText("#kernels"), /No name contains “nothing”/);
     await page.fill("#kernels input", "at::native::max_pool");
     assert.equal(await page.locator("#kernels tbody tr").count(), 2);
     return page;
@@ -188,10 +208,113 @@ const ways = {
     return page;
   },
 
-  async "a folder of ranks has a row for each"(open) {
+  async "a folder of ranks has a row for each, and a waiting rank beside the straggler"(open) {
     const page = await open("tests/fixtures/cases/straggler");
     assert.equal(await page.locator("#ranks tbody tr").count(), 8);
     assert.match(await page.textContent("#ranks"), /Rank 5, the straggler, shown below/);
+    assert.doesNotMatch(await page.textContent("#collectives"), /Mean/);
+    const headings = await page.evaluate(() => bands.map(({ heading }) => heading).join("\n"));
+    assert.match(headings, /Rank \d, which waits[^]*Rank 5, the straggler/);
+    await page.click("#advice button");
+    assert.match(await page.textContent("#details"), /^gemm.*Rank 5, the straggler/);
+    return page;
+  },
+
+  async "the demo's slowest request leads to its batch's kernels and its other requests"(open) {
+    let page;
+    for (const options of [{ ...WIDE, colorScheme: "dark" }, PHONE, WIDE]) {
+      page = await open(demo, options);
+      await page.click("#requests tbody button");
+      assert.match(await page.textContent("#work"), /matmul [\d.]+ ms/);
+      assert.match(await page.textContent("#work"), /in the queue/);
+      const others = await page.locator("#details .batch li").allTextContents();
+      assert.equal(others.length, 4);
+      assert.equal(new Set(others.map((line) => line.match(/ \S+=.*/)[0])).size, 4, others.join("\n"));
+      const { isBright, least } = await page.evaluate(() => {
+        const longest = longestOf(runsOf("matmul", WORK));
+        // The contrast of every label that is drawn, dimmed or not, with what lies under it.
+        const luminance = (rgb) => rgb.map((c) => (c / 255 <= 0.04 ? c / 3295 : ((c / 255 + 0.055) / 1.055) ** 2.4)).reduce((sum, c, at) => sum + c * [0.2126, 0.7152, 0.0722][at], 0.05);
+        const contrasts = [], write = pen.fillText;
+        pen.fillText = (text, x, y) => {
+          const under = [...pen.getImageData(x, y, 1, 1).data];
+          const ink = pen.fillStyle.match(/\w\w/g).map((hex, at) => parseInt(hex, 16) * pen.globalAlpha + under[at] * (1 - pen.globalAlpha));
+          if (under[3]) contrasts.push(Math.exp(Math.abs(Math.log(luminance(ink) / luminance(under.slice(0, 3))))));
+          write.call(pen, text, x, y);
+        };
+        const before = { ...view };
+        show(firstNs, totalNs);
+        show(before.start, before.length);
+        delete pen.fillText;
+        return { isBright: selection.related.has(longest), least: Math.min(...contrasts) };
+      });
+      assert.ok(isBright && least >= 4, `the least contrast is ${least}`);
+      await page.locator("#explorer").screenshot({ path: `${folder}/demo-${options.colorScheme ?? options.viewport.width}.png` });
+    }
+    await page.click("#work button >> text=matmul");
+    assert.match(await page.textContent("#details"), /^matmul.*served 4 requests/);
+    return page;
+  },
+
+  async "the address holds the view, through a reload and Back"(open) {
+    const page = await open(service());
+    const state = () => page.evaluate(() => [Math.round(view.start), Math.round(view.length), details.hidden ? "" : details.querySelector("h3").textContent]);
+    const isSaved = () => page.waitForFunction(() => location.href === address());
+    const first = await state();
+    await page.click("#requests tbody button");
+    await page.click("#zoom-in");
+    const zoomed = await state();
+    await isSaved();
+    await page.reload();
+    assert.deepEqual(await state(), zoomed);
+    await page.click("#idle tbody button");
+    const idle = await state();
+    await isSaved();
+    await page.reload();
+    assert.deepEqual(await state(), idle);
+    await page.goBack();
+    assert.deepEqual(await state(), zoomed);
+    await page.goBack();
+    assert.deepEqual(await state(), first);
+    return page;
+  },
+
+  async "a kernel, a scope and a host span that share a name keep to their kinds"(open) {
+    const host = (ts) => ({ ph: "X", cat: "cpu_op", name: "attention", pid: 1, tid: 1, ts, dur: 400 });
+    const scope = { ...kernel("attention", 0, 900), cat: "gpu_user_annotation" };
+    const page = await open([scope, kernel("attention", 10, 20), kernel("attention", 500, 30), host(0), host(400), host(800)]);
+    await page.click("#kernels button.link");
+    assert.match(await page.textContent("#details"), /^attentionkernel.*Run 2 of 2/);
+    assert.ok(await page.evaluate(() => getComputedStyle(details.querySelector(".next")).opacity < 0.6));
+    await page.click("#host button.link");
+    assert.match(await page.textContent("#details"), /^attentionhost.*Run 1 of 3/);
+    assert.doesNotMatch(await page.textContent("#figures"), /Collectives|communication/);
+    return page;
+  },
+
+  async "a gap has one length and shows its cause, and a step has its parts"(open) {
+    const page = await open(training());
+    await page.click("#advice li:has-text('longest gap') button");
+    const gap = await page.textContent("#details");
+    assert.match(gap, /6\.01 ms from.*the host is in DataLoader/);
+    await page.click("#advice li:has-text('DataLoader') button");
+    assert.equal(await page.textContent("#details"), gap);
+    assert.ok(await page.evaluate(() => {
+      const top = bands.find(({ track }) => track === selection.event.track).top - viewport.scrollTop;
+      return top > 0 && top < frameSize.height;
+    }));
+    assert.match(await page.textContent("#steps thead"), /ElapsedComputeNo work/);
+    await page.click("#steps button.link >> text=ProfilerStep#2");
+    assert.match(await page.textContent("#details"), /This step: elapsed 9\.00 ms, compute 2\.99 ms, no work 6\.01 ms.*A typical step: elapsed 7\.00 ms/);
+    assert.match(await page.textContent("#work"), /backward_gemm/);
+    return page;
+  },
+
+  async "Up and Down keep their place in time"(open) {
+    const whole = { ph: "X", name: "main", pid: 1, tid: 1, ts: 0, dur: 1000 };
+    const page = await open([whole, ...Array.from({ length: 10 }, (_, at) => kernel("k" + at, at * 100, 50))]);
+    await page.focus("#viewport");
+    for (const key of ["ArrowRight", "ArrowRight", "ArrowDown", "ArrowUp"]) await page.keyboard.press(key);
+    assert.equal(await page.textContent("#details h3"), "k1");
     return page;
   },
 };

@@ -33,3 +33,41 @@ def test_steps_and_collectives_can_be_chosen():
 def test_the_wheel_reads_jaegers_json_and_zstd():
     assert tp.analyze_trace(CASES / "jaeger-ui.json").total_events == 1
     assert tp.analyze_trace(CASES / "collector-framed.zst").total_events == 2
+
+
+@pytest.mark.parametrize(
+    ("folder", "rank"), [("start-skew", 1), ("all-to-all", 2), ("groups-hidden", 3)]
+)
+def test_the_straggler_is_found_despite_a_late_profiler_or_a_misleading_name(folder, rank):
+    slow = report(CASES / folder)["straggler"]
+    assert (slow["rank"], slow["cause"], slow["excess_us"]) == (rank, "gemm", 3000)
+
+
+@pytest.mark.parametrize("name", ["kernels-dropped.json", "kernel-before-launch.json"])
+def test_a_faulty_trace_gets_a_warning_and_the_right_verdict(name):
+    found = report(CASES / name)
+    assert found["warnings"]
+    assert found["total_duration_us"] == 6000
+    assert found["bottleneck"]["primary_bottleneck"] == "compute"
+
+
+@pytest.mark.parametrize(
+    ("name", "busy_us"),
+    [("rocprof-chrome.json", 950), ("nsys-2022.sqlite", 1740.2), ("nsys-wal.sqlite", 1740.2)],
+)
+def test_other_profilers_files_are_read(name, busy_us):
+    [device] = report(CASES / name)["devices"]
+    assert device["busy_us"] == busy_us
+
+
+def test_spans_that_share_an_id_are_told_apart():
+    def times(name, key):
+        return {span["name"]: span[key] for span in report(CASES / name)["host_spans"]}
+
+    assert times("async-overlap.json", "total_us") == {"fetch": 30, "parse": 35, "whole": 50}
+    assert times("shared-id.json", "self_us")["client"] == 2
+
+
+def test_an_excerpt_has_one_base():
+    found = report(CASES / "lagging.json", steps=(2, 2))
+    assert found["total_duration_us"] == found["judged_us"] == 1000
