@@ -96,3 +96,11 @@ need_validation_layer() {
         die "there is no apt-get, dnf or pacman; install Khronos's validation layer yourself"
     fi
 }
+
+# Installs Chromium, and Playwright's driver for it in $cache/playwright.
+need_browser() {
+    has chromium || apt_install chromium fonts-dejavu-core
+    has npm || apt_install npm
+    npm install --silent --no-fund --no-audit --prefer-offline --prefix "$cache/playwright" \
+        playwright-core@1.64.1
+}

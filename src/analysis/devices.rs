@@ -182,9 +182,10 @@ fn summarise(
         let busy_ns = device.busy.covered_ns();
         let either_ns = device.compute_or_collective.covered_ns().min(busy_ns);
         let compute_ns = device.compute.covered_ns().min(either_ns);
-        let exposed_sync_ns = match knows_causes {
-            true => waits.total_ns() - device.busy_while_waited_ns,
-            false => 0,
+        let exposed_sync_ns = if knows_causes {
+            waits.total_ns() - device.busy_while_waited_ns
+        } else {
+            0
         };
         let is_explained = by_busy.iter().any(|busy| busy.1 == group);
         if !has_whole_timeline {

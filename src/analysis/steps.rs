@@ -28,7 +28,7 @@ pub(super) struct Step {
     pub idle_us: f64,
     /// Much of its work is missing from the trace.
     pub lacks_work: bool,
-    /// The time that `elapsed_us` measures.
+    /// The time that `elapsed_us` measures. In a finished summary it counts from the start of the run.
     #[serde(skip)]
     pub time_ns: Range<i64>,
     /// The index of its span.

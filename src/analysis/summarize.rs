@@ -41,6 +41,10 @@ pub(super) fn summarize(lineage: &Lineage, late_ranks_ns: &[Range<i64>]) -> Prof
     outliers::explain_requests(lineage, &own_times, &mut requests);
     let in_requests = requests_ns.iter().cloned().collect();
     let steady = Steady::new(lineage, &run, &mut steps, &in_requests);
+    // Two files of one run can count their times from different moments, and still give equal summaries.
+    for step in &mut steps {
+        step.time_ns = step.time_ns.start - run.start..step.time_ns.end - run.start;
+    }
 
     let samples = Samples::new(lineage, &requests_ns);
     let (devices, mut work) = whole_devices(lineage, &own_times, &run, &steady);
@@ -153,9 +157,10 @@ fn judge(
     let is_whole_run = steady.set_aside.is_empty();
     Judged {
         total_us: us(steady.time.total_ns()),
-        devices: match is_whole_run {
-            true => Vec::new(),
-            false => devices::devices(lineage, own_times, &steady.time).0,
+        devices: if is_whole_run {
+            Vec::new()
+        } else {
+            devices::devices(lineage, own_times, &steady.time).0
         },
         set_aside: steady.set_aside,
         unknown_us: us(unknown_ns),

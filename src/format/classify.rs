@@ -1,6 +1,6 @@
 //! What the categories and names that profilers use mean.
 
-use super::{Exchange, Kind};
+use super::Kind;
 
 /// The category of the event around a whole profile. In lower case, it is anyone's word.
 pub(crate) const PYTORCH_BRACKET: &str = "Trace";
@@ -216,6 +216,14 @@ pub(crate) fn may_communicate(name: &str) -> bool {
     ];
     let words = words(name.split(['<', '(']).next().unwrap_or_default());
     WORDS.iter().any(|word| words.contains(word))
+}
+
+/// Who takes part in a collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exchange {
+    WholeGroup,
+    /// A send or a receive, in which the group's other ranks have no part.
+    TwoRanks,
 }
 
 /// Takes the name of an operation, such as `all_to_all`, or of its kernel.

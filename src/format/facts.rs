@@ -3,7 +3,8 @@
 
 use std::hash::BuildHasher;
 
-use super::{classify, json};
+use super::classify::{self, Exchange};
+use super::json;
 use crate::record::keys;
 
 /// What the attributes of one event say.
@@ -30,14 +31,6 @@ pub(crate) struct Facts {
     pub workgroups: Option<u32>,
     /// What the profiler says that a collective does.
     pub exchange: Option<Exchange>,
-}
-
-/// Who takes part in a collective.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exchange {
-    WholeGroup,
-    /// A send or a receive, in which the group's other ranks have no part.
-    TwoRanks,
 }
 
 impl Facts {

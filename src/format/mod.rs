@@ -38,7 +38,7 @@ mod write;
 
 pub(crate) use accounts::{Account, Accounts, MAX_NESTING};
 use builder::TraceBuilder;
-pub(crate) use facts::Exchange;
+pub(crate) use classify::Exchange;
 use facts::Facts;
 pub(crate) use kind::Kind;
 pub use read::TraceReader;

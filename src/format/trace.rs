@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::facts::{Exchange, Facts, SideTable};
+use super::classify::Exchange;
+use super::facts::{Facts, SideTable};
 use super::{Kind, Sums};
 
 pub(super) const SECOND_NS: i64 = 1_000_000_000;

@@ -45,11 +45,12 @@ function training() {
   const host = (name, tid, ts, dur, args) => ({ ph: "X", cat: args ? "cuda_runtime" : "cpu_op", name, pid: 1, tid, ts, dur, args });
   let start = 0;
   const steps = [4000, 4000, 6000, 4000].flatMap((loading, at) => {
-    const [from, loaded] = [start, start + loading], args = { correlation: at + 1 };
+    const [from, loaded] = [start, start + loading], args = { correlation: at + 1 }, forward = { correlation: at + 11 };
     start = loaded + 3000;
     return [
       host("ProfilerStep#" + at, 90, from, loading + 3000), host("DataLoader", 90, from, loading), host("MmBackward", 91, loaded, 20),
-      host("cudaLaunchKernel", 91, loaded + 1, 5, args), { ...kernel("backward_gemm", loaded + 10, 2990), args },
+      host("cudaLaunchKernel", 90, loaded, 1, forward), { ...kernel("forward", loaded + 10, 10), args: forward },
+      host("cudaLaunchKernel", 91, loaded + 1, 5, args), { ...kernel("backward_gemm", loaded + 20, 2980), args },
     ];
   });
   return [...steps, ...Array.from({ length: 30 }, (_, tid) => host("poll", tid + 1, 0, 1))];

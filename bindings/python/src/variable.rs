@@ -5,7 +5,6 @@ use std::sync::Mutex;
 use pyo3::prelude::*;
 use tenzr::__internal::lock;
 
-
 pub struct Variable {
     pub object: Py<PyAny>,
     get: Py<PyAny>,

@@ -23,9 +23,10 @@ impl ProfileSummary {
     pub(super) fn straggler_advice(&self) -> Option<Advice> {
         let slow = self.ranks.straggler.as_ref()?;
         let (rank, wait) = (slow.rank, duration(slow.others_wait_us));
-        let others = match slow.peers.len() + 1 == self.ranks.rows.len() {
-            true => String::new(),
-            false => format!(" of its groups ({})", listed(&slow.peers)),
+        let others = if slow.peers.len() + 1 == self.ranks.rows.len() {
+            String::new()
+        } else {
+            format!(" of its groups ({})", listed(&slow.peers))
         };
         let mut text = format!(
             "Rank {rank} is the straggler: the others{others} wait {wait} for it in collectives."
@@ -45,9 +46,10 @@ impl ProfileSummary {
             );
             return Some(at(Place::Work(cause.clone(), None), text));
         }
-        text += &match self.devices.is_empty() {
-            true => format!(" It spends {excess} longer than they do in {name}."),
-            false => format!(" Its GPU waits {excess} longer than theirs for {name} on the host."),
+        text += &if self.devices.is_empty() {
+            format!(" It spends {excess} longer than they do in {name}.")
+        } else {
+            format!(" Its GPU waits {excess} longer than theirs for {name} on the host.")
         };
         Some(at(Place::Host(cause.clone()), text))
     }

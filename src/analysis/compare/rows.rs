@@ -137,10 +137,11 @@ impl<'s> Pair<'s> {
             (total_us, counts.fold(0, u64::saturating_add))
         });
         let has_single_runs = self.entries().all(|entry| entry.runs().is_some());
-        let [base, new] = match has_single_runs {
-            true => self.series(unit, |_| true),
-            false => (self.sides.each_ref())
-                .map(|entries| entries.iter().map(|it| vec![it.work.mean_us]).collect()),
+        let [base, new] = if has_single_runs {
+            self.series(unit, |_| true)
+        } else {
+            (self.sides.each_ref())
+                .map(|entries| entries.iter().map(|it| vec![it.work.mean_us]).collect())
         };
         Row {
             change: Change::of_totals(&self.name, totals).with(estimate(&base, &new)),
@@ -173,9 +174,12 @@ impl<'s> Pair<'s> {
             count > 0 && count % steps(entry) == 0
         };
         let by_step = unit == Unit::Step && self.entries().all(is_regular);
-        let series = |entry: &Entry| match by_step {
-            true => block_means(&durations_us(entry), steps(entry)).collect(),
-            false => durations_us(entry),
+        let series = |entry: &Entry| {
+            if by_step {
+                block_means(&durations_us(entry), steps(entry)).collect()
+            } else {
+                durations_us(entry)
+            }
         };
         (self.sides.each_ref()).map(|entries| entries.iter().map(series).collect())
     }

@@ -48,10 +48,10 @@ function gaps() {
 const timeFrom = (startUs, lengthUs) => ({ start: startUs * 1000, end: (startUs + lengthUs) * 1000 });
 
 // The span that covers most of a stretch of idle time, among those that the report blames for any. One
-// that lies within another is the better answer, if it covers half as much.
+// that lies within another is the better answer, if it covers half as much. One that covers little is none.
 function causeOf(time, names) {
   const overlap = ({ start, end }) => Math.min(end, time.end) - Math.max(start, time.start);
-  const spans = names.flatMap((name) => runsOf(name, HOST)).filter((span) => overlap(span) > 0);
+  const spans = names.flatMap((name) => runsOf(name, HOST)).filter((span) => overlap(span) * 5 > time.end - time.start);
   const most = spans.reduce((most, span) => Math.max(most, overlap(span)), 0);
   return spans.filter((span) => overlap(span) * 2 >= most).sort((a, b) => a.end - a.start - (b.end - b.start))[0];
 }

@@ -159,9 +159,10 @@ pub(super) fn steps(f: &mut Formatter, steps: &[Step]) -> fmt::Result {
         };
         (step_cells(step), short(&step.numbered(position)) + mark)
     }));
-    let title = match rows.len() < steps.len() {
-        true => format!("Steps (the top {} of {})", rows.len(), steps.len()),
-        false => "Steps".into(),
+    let title = if rows.len() < steps.len() {
+        format!("Steps (the top {} of {})", rows.len(), steps.len())
+    } else {
+        "Steps".into()
     };
     let usual = typical(steps).filter(|_| steps.len() > 2);
     rows.extend(usual.map(|step| (step_cells(step), "a typical step".into())));
