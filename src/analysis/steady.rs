@@ -13,6 +13,8 @@ use super::units::{sum, us};
 const SLOW_START: f64 = 2.0;
 /// A later step is an exception if it takes this many times as long, and few do.
 const SLOW_STEP: f64 = 3.0;
+/// This many such steps are no exceptions if they take a fifth of the time.
+const RECURRING: usize = 4;
 
 /// Why some time is not judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -24,7 +26,7 @@ pub(super) enum Reason {
     /// It lies before the first step or after the last.
     OutsideSteps,
     SlowSteps,
-    /// A collective waited for a rank that started late, or was late only once.
+    /// A collective waited for a rank that started late, or is seldom late.
     LateRank,
 }
 
@@ -163,13 +165,19 @@ fn slow_steps(steps: &[Step]) -> Vec<usize> {
         return Vec::new();
     }
     let is_over = |at: usize, factor: f64| steps[at].elapsed_us > factor * typical_us;
-    let start_up = (0..steps.len())
+    let mut start_up = (0..steps.len())
         .take_while(|&at| is_over(at, SLOW_START))
         .count();
     let mut later = Vec::from_iter((start_up..steps.len()).filter(|&at| is_over(at, SLOW_STEP)));
-    // Slow steps that keep coming are part of the steady state.
-    if later.len() > (steps.len() / 5).max(1) {
-        later.clear();
+    let time_us = |at: &usize| steps[*at].elapsed_us;
+    let later_us = sum(later.iter().map(time_us));
+    let is_much = later_us * 5.0 > sum(steps.iter().map(|step| step.elapsed_us));
+    // Slow steps that keep coming are part of the steady state, and so are first ones that are no slower.
+    if later.len() > (steps.len() / 5).max(1) || (later.len() >= RECURRING && is_much) {
+        let longest_us = later.drain(..).map(|at| time_us(&at)).fold(0.0, f64::max);
+        start_up = (0..start_up)
+            .take_while(|at| time_us(at) > SLOW_START * longest_us)
+            .count();
     }
     (0..start_up).chain(later).collect()
 }

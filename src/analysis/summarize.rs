@@ -41,10 +41,6 @@ pub(super) fn summarize(lineage: &Lineage, late_ranks_ns: &[Range<i64>]) -> Prof
     outliers::explain_requests(lineage, &own_times, &mut requests);
     let in_requests = requests_ns.iter().cloned().collect();
     let steady = Steady::new(lineage, &run, &mut steps, &in_requests);
-    // Two files of one run can count their times from different moments, and still give equal summaries.
-    for step in &mut steps {
-        step.time_ns = step.time_ns.start - run.start..step.time_ns.end - run.start;
-    }
 
     let samples = Samples::new(lineage, &requests_ns);
     let (devices, mut work) = whole_devices(lineage, &own_times, &run, &steady);
@@ -90,6 +86,10 @@ pub(super) fn summarize(lineage: &Lineage, late_ranks_ns: &[Range<i64>]) -> Prof
         samples,
         overruns: Vec::from_iter(overruns.map(|&name| trace.names[name as usize].to_string())),
     };
+    // Two files of one run can count their times from different moments, and still give equal summaries.
+    for step in &mut summary.steps {
+        step.time_ns = step.time_ns.start - run.start..step.time_ns.end - run.start;
+    }
     compare_devices(&mut summary);
     let own_row = summary.busiest().and_then(|device| {
         let mut rows = summary.ranks.rows.iter();

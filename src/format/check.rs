@@ -16,6 +16,10 @@ use crate::sys::text::truncated;
 const TOLERANCE_NS: i64 = 100_000;
 /// No work waits this long after both the host and the device have stopped.
 const LONGEST_SILENCE_NS: i64 = 60 * SECOND_NS;
+/// The same, if the host has waited for the device since the launch.
+const LONGEST_SILENCE_AFTER_SYNC_NS: i64 = SECOND_NS / 20;
+/// A kernel whose other runs all take this long cannot take no time.
+const MEASURABLE_NS: i64 = 10_000;
 
 /// Takes a trace whose events are in order, and leaves them so.
 pub(super) fn check(trace: &mut Trace) {
@@ -55,6 +59,19 @@ fn host_time_ns(trace: &Trace) -> (i64, i64) {
     })
 }
 
+fn last_sync_ns(trace: &Trace) -> Option<i64> {
+    let last = trace.events.iter().rfind(|event| event.kind == Kind::Sync);
+    last.map(|sync| sync.start_ns)
+}
+
+fn longest_silence_ns(launched_ns: i64, last_sync_ns: Option<i64>) -> i64 {
+    if last_sync_ns > Some(launched_ns) {
+        LONGEST_SILENCE_AFTER_SYNC_NS
+    } else {
+        LONGEST_SILENCE_NS
+    }
+}
+
 /// Moves the whole of a device whose work mostly precedes its launches, or all follows them by too long.
 fn shift_wrong_clocks(trace: &mut Trace, launches: &Launches) {
     let mut delays = HashMap::<u32, Vec<i64>>::default();
@@ -66,6 +83,7 @@ fn shift_wrong_clocks(trace: &mut Trace, launches: &Launches) {
     }
     let (start_ns, end_ns) = host_time_ns(trace);
     let length_ns = end_ns.saturating_sub(start_ns);
+    let silence_ns = longest_silence_ns(start_ns, last_sync_ns(trace));
     let mut shifts = HashMap::default();
     for (device, mut delays) in delays {
         delays.sort_unstable();
@@ -73,7 +91,7 @@ fn shift_wrong_clocks(trace: &mut Trace, launches: &Launches) {
         // The least delay is about zero on a true clock. One that is far from the others is a stray's.
         let least = delays.partition_point(|&ns| ns < median_ns.saturating_sub(length_ns));
         let least_ns = delays[least];
-        if median_ns < -TOLERANCE_NS || least_ns > length_ns.saturating_add(LONGEST_SILENCE_NS) {
+        if median_ns < -TOLERANCE_NS || least_ns > length_ns.saturating_add(silence_ns) {
             shifts.insert(device, least_ns);
         }
     }
@@ -102,12 +120,26 @@ fn shift_wrong_clocks(trace: &mut Trace, launches: &Launches) {
 fn remove_strays(trace: &mut Trace, launches: &Launches) {
     let (start_ns, mut until_ns) = host_time_ns(trace);
     let (mut strays, mut early) = (Vec::new(), Vec::new());
-    let mut launched = 0;
+    let (mut launched, last_sync_ns) = (0, last_sync_ns(trace));
+    let mut shortest_ns = vec![i64::MAX; trace.names.len()];
+    for kernel in trace
+        .events
+        .iter()
+        .filter(|it| it.kind == Kind::Kernel && it.duration_ns() > 0)
+    {
+        let shortest_ns = &mut shortest_ns[kernel.name as usize];
+        *shortest_ns = kernel.duration_ns().min(*shortest_ns);
+    }
     for event in trace.events.iter().filter(|event| event.kind.is_work()) {
         let delay_ns = delay_ns(trace, launches, event);
         let is_early = delay_ns.is_some_and(|ns| ns < -TOLERANCE_NS);
-        let is_late = event.start_ns > until_ns.saturating_add(LONGEST_SILENCE_NS);
-        if (is_early && event.start_ns < start_ns) || (is_late && delay_ns.is_some()) {
+        let is_late = delay_ns.is_some_and(|delay_ns| {
+            let launched_ns = event.start_ns.saturating_sub(delay_ns);
+            event.start_ns > until_ns.saturating_add(longest_silence_ns(launched_ns, last_sync_ns))
+        });
+        let has_no_end = event.duration_ns() == 0
+            && (MEASURABLE_NS..i64::MAX).contains(&shortest_ns[event.name as usize]);
+        if (is_early && event.start_ns < start_ns) || is_late || has_no_end {
             strays.push(*event);
             continue;
         }
@@ -126,7 +158,7 @@ fn remove_strays(trace: &mut Trace, launches: &Launches) {
     let Some(first) = strays.first() else { return };
     let what = format!(
         "device events left out because they start before their own launch or long after the rest, \
-         such as {:?}",
+         or take no time, such as {:?}",
         truncated(trace.name(first), 60)
     );
     warn(trace, strays.len(), &what);
@@ -153,8 +185,7 @@ fn find_launches_without_work(trace: &mut Trace) {
     let mut launches = running_launches(trace, &with_work);
     let all = launches.len();
     // The profile may have stopped before the device came to its last launches.
-    let is_sync = |event: &&Event| event.kind == Kind::Sync;
-    let last_sync_ns = trace.events.iter().rfind(is_sync).map(|it| it.start_ns);
+    let last_sync_ns = last_sync_ns(trace);
     let (start_ns, end_ns) = host_time_ns(trace);
     let about_the_end_ns = end_ns.saturating_sub(end_ns.saturating_sub(start_ns) / 100);
     let busy_until_ns = work().map(|work| work.end_ns).max();

@@ -173,8 +173,10 @@ fn is_collective(name: &str) -> bool {
     // Template arguments, parameters and an XLA operation's operands say nothing of what it is.
     let name = name.replace("(anonymous namespace)", "");
     let words = words(name.split(['<', '(', '=']).next().unwrap_or_default());
-    // A matrix product with a collective fused in, and DeepEP's `get_dispatch_layout`, compute.
-    let computes = words.contains(" gemm ") || words.contains(" layout ");
+    // A matrix product with a collective fused in, and DeepEP's `get_dispatch_layout`, compute. So does a
+    // reduction over one block or warp.
+    let computing = [" gemm ", " layout ", " block all ", " warp all "];
+    let computes = computing.iter().any(|word| words.contains(word));
     has_library
         || (!computes
             && COLLECTIVE_PHRASES

@@ -50,6 +50,7 @@ impl Facts {
         keys::CODE_LINE,
     ];
 
+    #[cfg(feature = "formats")]
     pub(super) fn of_size(workgroups: Option<u64>) -> Self {
         let mut facts = Self::default();
         facts.set_size(workgroups);

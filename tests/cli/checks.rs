@@ -55,11 +55,22 @@ fn missing_kernels_are_no_regression_in_either_direction() {
 
 #[test]
 fn a_kernel_long_before_its_launch_or_after_the_rest_is_left_out() {
-    let late = edited(|at, kernel| {
-        shift(kernel, if at == 5 { 1e11 } else { 0.0 });
+    let late = |by_us| {
+        edited(|at, kernel| {
+            shift(kernel, if at == 5 { by_us } else { 0.0 });
+            true
+        })
+    };
+    let unfinished = edited(|at, kernel| {
+        kernel["dur"] = json!(if at > 5 { 0 } else { 245 });
         true
     });
-    for found in [read("kernel-before-launch.json"), late] {
+    for found in [
+        read("kernel-before-launch.json"),
+        late(1e11),
+        late(5e5),
+        unfinished,
+    ] {
         assert_warns(&found, &["left out", "gemm"]);
         assert_eq!(found["total_duration_us"], 6000.0);
         assert_eq!(found["bottleneck"]["primary_bottleneck"], "compute");
@@ -68,7 +79,7 @@ fn a_kernel_long_before_its_launch_or_after_the_rest_is_left_out() {
 
 #[test]
 fn a_device_on_another_clock_is_moved_to_follow_its_launches() {
-    for by_us in [-5e5, 3e9] {
+    for by_us in [-5e5, 5e6, 3e9] {
         let found = edited(|_, kernel| {
             shift(kernel, by_us);
             true

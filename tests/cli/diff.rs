@@ -306,3 +306,46 @@ fn bad_input_is_neither_a_pass_nor_a_regression() {
     diff(&base, &base, &["--threshold-pct", "NaN"]).refused(&["NaN"]);
     tenzr(&["diff", "-", "-"], &base).refused(&["only one"]);
 }
+
+#[test]
+fn a_slowdown_that_recurs_or_lasts_to_the_end_is_a_regression() {
+    let recurs = looped(|at| if at % 80 < 12 { 600 } else { 100 });
+    let [lasts, mostly] = [240, 120].map(|from| looped(|at| if at < from { 100 } else { 1000 }));
+    for slower in [recurs, lasts, mostly] {
+        let ran = diff(&looped(|_| 100), &slower, &["--json"]);
+        assert_eq!(ran.json()["kernels"][0]["regressed"], true, "{ran:?}");
+    }
+}
+
+#[test]
+fn kernels_whose_numbers_have_shifted_are_compared_together() {
+    let base = kernels([("gemm", 900, 1), ("fusion_1", 100, 1), ("fusion_2", 500, 1)]);
+    let new = |last_us| {
+        kernels([
+            ("gemm", 900, 1),
+            ("fusion_2", 100, 1),
+            ("fusion_3", last_us, 1),
+        ])
+    };
+    assert_eq!(diff(&base, &new(500), &[]).code, 0);
+    let row = &diff(&base, &new(620), &["--json"]).json()["kernels"][0];
+    assert_eq!(row["name"], "fusion (renumbered)");
+    assert_eq!(
+        (&row["change_pct"], &row["regressed"]),
+        (&json!(20.0), &json!(true))
+    );
+}
+
+#[test]
+fn a_run_with_copies_and_no_kernels_is_refused() {
+    let copy = ("gpu_memcpy", "Memcpy HtoD", 0, 20);
+    let ran = diff(
+        &chrome(&[copy, ("kernel", "gemm", 20, 900)]),
+        &chrome(&[copy]),
+        &[],
+    );
+    assert!(
+        ran.code == 2 && ran.stderr.contains("new trace has no kernels"),
+        "{ran:?}"
+    );
+}

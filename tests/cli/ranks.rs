@@ -124,3 +124,72 @@ fn diff_takes_a_folder_of_ranks_as_one_run() {
     );
     tenzr(&["convert", &path("all-to-all"), "-"], "").refused(&["is a folder"]);
 }
+
+#[test]
+fn ranks_with_no_step_in_common_are_not_paired() {
+    let found = job(&[
+        rank(0..5, 1000, "ncclAllReduce"),
+        rank(5..10, 1300, "ncclAllReduce"),
+    ]);
+    assert_warns(&found, &["no step in common"]);
+    assert_eq!(found["straggler"], Value::Null);
+}
+
+/// Twenty steps of three ranks. Rank 1 always computes for longer, and `late_us` delays rank 2.
+fn with_late_rank(late_us: impl Fn(u32) -> u32, transfer_us: u32) -> Value {
+    let trace = |rank: u32| {
+        let (mut events, mut start) = (Vec::new(), 0);
+        for step in 0..20 {
+            let from = start + if rank == 2 { late_us(step) } else { 0 };
+            let until = from + if rank == 1 { 1300 } else { 1000 };
+            start += (late_us(step) + 1000).max(1300) + transfer_us;
+            events.extend([
+                ("kernel", "gemm", from, until),
+                ("kernel", "ncclAllReduce", until, start),
+            ]);
+        }
+        chrome(&events)
+    };
+    job(&[0, 1, 2].map(trace))
+}
+
+#[test]
+fn a_rank_that_is_late_twice_does_not_hide_the_one_that_always_is() {
+    let found = with_late_rank(|step| if [5, 15].contains(&step) { 20_000 } else { 0 }, 50);
+    assert_straggler(&found, 1, "gemm", 6000.0);
+    assert_eq!(found["late_once"]["rank"], 2);
+}
+
+#[test]
+fn a_slow_transfer_gets_advice_beside_the_straggler() {
+    let advice = advice(&with_late_rank(|_| 0, 2000));
+    assert!(
+        advice.contains("Rank 1 is the straggler") && advice.contains("send less"),
+        "{advice}"
+    );
+}
+
+#[test]
+fn a_rank_that_starts_late_is_no_regression() {
+    let folders = [0, 15_000].map(|late_us| {
+        let folder = tempfile::tempdir().unwrap();
+        for rank in 0..2 {
+            let step = |at: u32| {
+                let start = at * 1050 + if at > 0 || rank == 1 { late_us } else { 0 };
+                let end = (at + 1) * 1050 + late_us;
+                [
+                    ("kernel", "gemm", start, start + 1000),
+                    ("kernel", "ncclAllReduce", start + 1000, end),
+                ]
+            };
+            let trace = chrome(&Vec::from_iter((0..10).flat_map(step)));
+            std::fs::write(folder.path().join(format!("rank{rank}.json")), trace).unwrap();
+        }
+        folder
+    });
+    let ran = tenzr(
+        &["diff", text(folders[0].path()), text(folders[1].path())],
+        "",
+    );
+    assert_eq!(ran.code, 0, "{ran:?}");
+}

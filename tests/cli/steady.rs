@@ -114,3 +114,36 @@ fn an_excerpt_has_one_base_for_every_share() {
         "{found}"
     );
 }
+
+#[test]
+fn a_stall_in_every_eighth_step_is_the_steady_state() {
+    let times_us = Vec::from_iter((0..80).map(|at| (if at % 8 == 0 { 30_000 } else { 10 }, 1000)));
+    let found = steps(&times_us);
+    assert_eq!(found["bottleneck"]["primary_bottleneck"], "idle");
+    assert_eq!(found["set_aside"], json!([]));
+}
+
+#[test]
+fn a_slow_step_names_its_kernel_wherever_the_traces_clock_begins() {
+    let step = |at: u32| {
+        let start = 1_000_000 + at * 1000 + if at > 3 { 49_000 } else { 0 };
+        let end = start + if at == 3 { 50_000 } else { 1000 };
+        [
+            ("user_annotation", "step", start, end),
+            ("kernel", "gemm", start, end),
+        ]
+    };
+    let found = report(chrome(&Vec::from_iter((0..10).flat_map(step)))).json();
+    assert!(
+        advice(&found).contains("one run of 50.00 ms of `gemm`"),
+        "{found}"
+    );
+}
+
+#[test]
+fn two_long_runs_are_named_in_place_of_advice_to_tune_their_kernel() {
+    let end = |at: u32| at * 14_000 + at.min(2) * 5_486_000;
+    let runs = Vec::from_iter((0..100).map(|at| ("kernel", "conv", end(at), end(at + 1))));
+    let advice = advice(&report(chrome(&runs)).json());
+    assert!(advice.contains("2 runs take 11.00 s of that"), "{advice}");
+}

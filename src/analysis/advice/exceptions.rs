@@ -57,7 +57,7 @@ impl ProfileSummary {
     pub(super) fn late_once_advice(&self) -> Option<Advice> {
         let late = self.ranks.late_once.as_ref()?;
         let text = format!(
-            "Rank {} came {} late once, to run {} of {}. That is left out of the ranks' waiting.",
+            "Rank {} came {} late to run {} of {}. Such rare waits are left out of the ranks' waiting.",
             late.rank,
             duration(late.wait_us),
             late.run,

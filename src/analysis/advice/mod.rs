@@ -8,7 +8,7 @@ mod idle;
 use self::common::{Advice, NOTABLE_PCT, Place, at, plain};
 use super::rank_table::Rank;
 use super::steady::Reason;
-use super::units::{counted, duration, percent, quoted, short, size, sum};
+use super::units::{counted, duration, percent, quoted, short, size, sum, us};
 use super::{Bottleneck, DeviceSummary, HostSpanStats, KernelSummary, ProfileSummary, WorkKind};
 use crate::format::classify;
 use crate::record::keys::gpu::{OTHER_KERNELS, UNSAMPLED_KERNELS};
@@ -30,10 +30,6 @@ fn one_long_run(count: u64, total_us: f64, longest_us: f64) -> Option<String> {
             duration(others_us),
         )
     })
-}
-
-fn stands_out(work: &KernelSummary) -> Option<String> {
-    one_long_run(work.count, work.total_us, work.max_us)
 }
 
 fn heaviest<'d>(device: &'d DeviceSummary, kinds: &[WorkKind]) -> Option<&'d KernelSummary> {
@@ -128,7 +124,7 @@ impl ProfileSummary {
             )));
         }
         let top = top?;
-        let one_run = stands_out(top);
+        let one_run = self.stands_out(top);
         let remedy = if self.overruns.contains(&top.name) {
             "its end may be false, so profile again before you act on this"
         } else if let Some(one_run) = &one_run {
@@ -171,17 +167,20 @@ impl ProfileSummary {
             .iter()
             .find(is_own)
             .and_then(|row| row.collective_wait_us);
-        let one_run = stands_out(top);
+        let is_mostly_waiting = wait_us.is_some_and(|us| us * 2.0 > device.collective_us);
+        let one_run = self.stands_out(top);
         let remedy = if let Some(one_run) = &one_run {
             one_run
         } else if self.ranks.rows.is_empty() {
             "that includes waiting for other ranks, so report on the files of all ranks together before you tune it"
         } else if wait_us.is_none() {
             "its runs cannot be paired across the ranks, so how much of that is waiting is unknown; compare the ranks' compute"
-        } else if self.ranks.straggler.is_some() {
+        } else if self.ranks.straggler.is_some()
+            && (is_mostly_waiting || self.parts()[0].0 != Bottleneck::Collectives)
+        {
             // The sentence about the straggler comes first, and says what to do.
             return None;
-        } else if wait_us.is_some_and(|wait_us| wait_us * 2.0 > device.collective_us) {
+        } else if is_mostly_waiting {
             "most of that is waiting for ranks that come later, so even out the ranks' work"
         } else {
             "overlap it with compute on another stream, or send less"
@@ -221,12 +220,35 @@ impl ProfileSummary {
             _ if stays_on_device => "work in place, or on views".into(),
             _ => "keep the data on the device, or copy from pinned memory while kernels run".into(),
         };
-        let remedy = stands_out(top).unwrap_or(usual_remedy);
+        let remedy = self.stands_out(top).unwrap_or(usual_remedy);
         let text = format!(
             "Transfers run with nothing beside them for {share}. The largest is {}: {remedy}.",
             cite(top)
         );
         Some(about(top, text))
+    }
+
+    /// What to say if a few of a kernel's runs have most of its time.
+    fn stands_out(&self, work: &KernelSummary) -> Option<String> {
+        const FEW: usize = 3;
+        let few_long_runs = || {
+            let runs = self.samples.of(&work.name, work.kind.name())?;
+            // The work may be of only a part of the trace, and the samples are of all.
+            let runs = Some(runs).filter(|it| it.durations_ns.len() as u64 == work.count)?;
+            let usual_us = runs.median_us()?;
+            let times_us = runs.durations_ns.iter().map(|&ns| us(ns));
+            let long_us = Vec::from_iter(times_us.filter(|&it| it > 10.0 * usual_us));
+            let total_us = sum(long_us.iter().copied());
+            (long_us.len() <= FEW && total_us * 2.0 > work.total_us).then(|| {
+                format!(
+                    "{} take {} of that, and a usual one {}, so find what sets those apart",
+                    counted(long_us.len() as u64, "run"),
+                    duration(total_us),
+                    duration(usual_us),
+                )
+            })
+        };
+        one_long_run(work.count, work.total_us, work.max_us).or_else(few_long_runs)
     }
 
     fn may_be_collective(&self, work: &KernelSummary) -> bool {
@@ -293,7 +315,7 @@ impl ProfileSummary {
                 Reason::BetweenRequests => "between requests",
                 Reason::OutsideSteps => "before the first step or after the last",
                 Reason::SlowSteps => "in slow steps",
-                Reason::LateRank => "of waiting for a rank that was late once",
+                Reason::LateRank => "of waiting for a rank that is seldom late",
             };
             (part.total_us, what)
         });

@@ -81,6 +81,12 @@ pub(super) fn check_rows(sides: Sides, unit: Unit, rows: &[Row]) -> Result<()> {
                     .into(),
             );
         }
+        if let Some(kernel) = kernels().next() {
+            let which = SIDE_NAMES[usize::from(kernel.new_count == 0)];
+            return refuse(format!(
+                "the {which} has no kernels and the other has: did its program run?"
+            ));
+        }
         return Ok(());
     }
     let mut runs = sides.into_iter().flatten();

@@ -3,6 +3,7 @@
 use super::change::Change;
 use super::spread::{Estimate, Series, estimate};
 use crate::analysis::ProfileSummary;
+use crate::analysis::steady::Reason;
 use crate::analysis::units::{sum, us};
 
 /// The runs of the baseline, and then the new ones.
@@ -55,9 +56,12 @@ pub(super) fn total(sides: Sides, unit: Unit) -> Change {
     let estimate = if has_several_steps(sides, unit) {
         estimate_of(sides, step_periods_us)
     } else {
-        of_whole_runs(sides, unit, ProfileSummary::run_us, |run| {
-            run.samples.elapsed_parts_us.clone()
-        })
+        of_whole_runs(
+            sides,
+            unit,
+            |run| run.run_us() - late_rank_us(run),
+            |run| run.samples.elapsed_parts_us.clone(),
+        )
     };
     totals("total duration", sides, unit, ProfileSummary::run_us).with(estimate)
 }
@@ -78,11 +82,22 @@ pub(super) fn busy(sides: Sides, unit: Unit) -> Change {
     } else if runs().any(ProfileSummary::misses_any_work) {
         None
     } else {
-        of_whole_runs(sides, unit, busy_us, |run| {
-            run.samples.busy_parts_us.clone()
-        })
+        of_whole_runs(
+            sides,
+            unit,
+            |run| busy_us(run) - late_rank_us(run),
+            |run| run.samples.busy_parts_us.clone(),
+        )
     };
     totals("GPU busy time", sides, unit, busy_us).with(estimate)
+}
+
+/// The waits for a rank that started late, which say nothing of the program.
+fn late_rank_us(run: &ProfileSummary) -> f64 {
+    let parts = run.judged.set_aside.iter();
+    sum(parts
+        .filter(|it| it.reason == Reason::LateRank)
+        .map(|it| it.total_us))
 }
 
 fn has_several_steps(sides: Sides, unit: Unit) -> bool {

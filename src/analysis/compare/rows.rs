@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::change::Change;
 use super::overall::{Sides, Unit};
-use super::spread::{Series, block_means, estimate, jitter_pct};
+use super::spread::{Estimate, Series, block_means, estimate, jitter_pct};
 use crate::analysis::samples::Runs;
-use crate::analysis::units::{counted, short, size, sum, us};
+use crate::analysis::units::{counted, percent, short, size, sum, us};
 use crate::analysis::{KernelSummary, ProfileSummary, WorkKind};
+use crate::format::split_number;
 use crate::record::short_name;
 
 /// A kernel is split by shape if more than this share of its runs has moved to other shapes.
@@ -46,8 +47,9 @@ struct Pair<'s> {
 }
 
 pub(super) fn rows(sides: Sides, unit: Unit) -> Vec<Row> {
-    let mut rows = Vec::new();
-    for pair in join_renamed(by_name(sides)) {
+    let mut pairs = by_name(sides);
+    let mut rows = take_renumbered(&mut pairs, sides, unit);
+    for pair in join_renamed(pairs) {
         match pair.shapes_to_split() {
             Some(shapes) => rows.extend(pair.rows_by_shape(&shapes, unit)),
             None => rows.push(pair.row(unit)),
@@ -75,6 +77,47 @@ fn by_name(sides: Sides<'_>) -> Vec<Pair<'_>> {
     }
     let is_measured = |pair: &Pair| pair.entries().all(|entry| !entry.work.is_estimated);
     pairs.into_values().filter(is_measured).collect()
+}
+
+/// Compilers number their kernels, as in `fusion_7`. Once the numbers have changed, equal names may be
+/// different kernels, so each such family gets one row.
+fn take_renumbered(pairs: &mut Vec<Pair>, sides: Sides, unit: Unit) -> Vec<Row> {
+    let family = |pair: &Pair| {
+        let (stem, number) = split_number(&pair.name);
+        let is_numbered = number.is_some() && pair.kind() == WorkKind::Kernel;
+        is_numbered.then(|| stem.to_owned())
+    };
+    // For each family, whether it has a kernel that went, one that came, and one on both sides.
+    let mut families = BTreeMap::<String, [bool; 3]>::new();
+    for pair in pairs.iter() {
+        if let Some(family) = family(pair) {
+            let only_side = pair.sides.iter().rposition(Vec::is_empty).map(|it| 1 - it);
+            families.entry(family).or_default()[only_side.unwrap_or(2)] = true;
+        }
+    }
+    families.retain(|_, has| *has == [true; 3]);
+    let units = sides.map(|runs| runs.iter().map(|run| unit.count(run)).sum::<usize>() as f64);
+    let row = |name: String| {
+        let is_member = |pair: &mut Pair| family(pair).as_ref() == Some(&name);
+        let members = Vec::from_iter(pairs.extract_if(.., is_member));
+        let totals = [0, 1].map(|side| {
+            let entries = || members.iter().flat_map(|pair| &pair.sides[side]);
+            let count = entries()
+                .map(|it| it.work.count)
+                .fold(0, u64::saturating_add);
+            (sum(entries().map(|it| it.work.total_us)), count)
+        });
+        let expected_us = totals[0].0 * units[1] / units[0];
+        let estimate = Estimate::exact(percent(totals[1].0 - expected_us, expected_us));
+        let name = format!("{} (renumbered)", short(&name));
+        Row {
+            change: Change::of_totals(&name, totals).with(Some(estimate)),
+            kind: WorkKind::Kernel,
+            can_regress: members.iter().all(Pair::can_regress),
+            jitter_pct: None,
+        }
+    };
+    families.into_keys().map(row).collect()
 }
 
 /// Makes one pair of a kernel that went and one that came, if only a number or a hash tells them apart.

@@ -3,10 +3,20 @@
 //! Each run's times are cut into blocks, and each block is compared with the one in the same place on
 //! the other side. The change is the median of these ratios, so a start-up or a stall does not move it.
 //! The noise is how far below that median the lowest fifth of them lies.
+//!
+//! A median also misses a slowdown that is only in some blocks. If that keeps coming back, or lasts to the
+//! end, it is no stall, and the change is that of the mean.
 
-use crate::analysis::units::sum;
+use crate::analysis::units::{median, percent, sum};
 
 const BLOCKS: usize = 32;
+/// A block is slow if it has grown by this much, and by far more than the baseline's blocks differ.
+const SLOW_BLOCK_PCT: f64 = 20.0;
+/// This many separate stretches of slow blocks are a pattern.
+const RECURRING: usize = 4;
+/// The least noise of such a pattern, and of one slow stretch at the end, which a machine makes more easily.
+const RECURRING_NOISE_PCT: f64 = 5.0;
+const LASTING_NOISE_PCT: f64 = 15.0;
 
 /// The times that something took in one run, in order.
 pub(super) type Series = Vec<f64>;
@@ -49,7 +59,13 @@ pub(super) fn estimate(base: &[Series], new: &[Series]) -> Option<Estimate> {
                 .map(|it| Series::from_iter(block_means(it, count))),
         )
     });
-    let mut estimate = of_blocks(&median_run(&base, count)?, &median_run(&new, count)?)?;
+    let (usual_base, usual_new) = (median_run(&base, count)?, median_run(&new, count)?);
+    let mut estimate = of_blocks(&usual_base, &usual_new)?;
+    if let Some(partial) = of_slow_blocks(&usual_base, &usual_new)
+        && partial.change_pct - partial.noise_pct > estimate.change_pct - estimate.noise_pct
+    {
+        estimate = partial;
+    }
 
     let pairs = base
         .iter()
@@ -67,7 +83,47 @@ pub(super) fn jitter_pct(base: &[Series], new: &[Series]) -> Option<f64> {
     if base.iter().chain(new).any(|run| run.len() != count) {
         return None;
     }
-    Some(of_blocks(&median_run(base, count)?, &median_run(new, count)?)?.noise_pct)
+    let base = median_run(base, count)?;
+    let estimate = of_blocks(&base, &median_run(new, count)?)?;
+    let relative_pct = estimate.noise_pct / (1.0 + estimate.change_pct.max(0.0) / 100.0);
+    // If the baseline's runs are all alike, the differences are the new side's own doing.
+    Some(relative_pct.min(2.0 * unevenness_pct(&base)))
+}
+
+/// How far the times lie from their median, on average.
+fn unevenness_pct(times: &[f64]) -> f64 {
+    let middle = median(times.iter().copied());
+    let distances = times.iter().map(|time| (time - middle).abs());
+    percent(sum(distances), sum(times.iter().copied()))
+}
+
+/// The change of the mean, if slow blocks keep coming or last to the end.
+fn of_slow_blocks(base: &[f64], new: &[f64]) -> Option<Estimate> {
+    let uneven_pct = unevenness_pct(base);
+    let limit_pct = SLOW_BLOCK_PCT + 3.0 * uneven_pct;
+    let blocks = Vec::from_iter(base.iter().zip(new).map(|(base, new)| {
+        let added_us = new - base;
+        (percent(added_us, *base) > limit_pct, added_us)
+    }));
+    let added_us = |blocks: &[(bool, f64)]| sum(blocks.iter().map(|block| block.1));
+    let stretches = blocks.chunk_by(|a, b| a.0 == b.0);
+    let slow = Vec::from_iter(stretches.filter(|stretch| stretch[0].0));
+    let is_lasting = blocks.last()?.0 && slow.last()?.len() >= (blocks.len() / 4).max(RECURRING);
+    let (stall_us, least_noise_pct) = if slow.len() >= RECURRING {
+        // The worst may still be a start-up or a stall.
+        let worst_us = slow.iter().map(|it| added_us(it)).fold(0.0, f64::max);
+        (worst_us, RECURRING_NOISE_PCT)
+    } else if is_lasting {
+        (0.0, LASTING_NOISE_PCT)
+    } else {
+        return None;
+    };
+    let base_us = sum(base.iter().copied());
+    let faster_pct = percent(sum(blocks.iter().map(|it| (-it.1).max(0.0))), base_us);
+    Some(Estimate {
+        change_pct: percent(added_us(&blocks) - stall_us, base_us),
+        noise_pct: least_noise_pct.max(2.0 * uneven_pct.max(faster_pct)),
+    })
 }
 
 fn median_run(runs: &[Series], count: usize) -> Option<Series> {

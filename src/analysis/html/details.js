@@ -60,8 +60,10 @@ function workList(members) {
   const listed = members.filter((member) => member.isWork || member.wait || member.kind === "sync");
   const item = (member) => element("li", {}, swatch(member.kind), eventLink(member), ` ${duration((member.end - member.start) / 1000)}`,
     member.wait ? `, after ${duration(member.wait / 1000)} in the queue` : "");
-  const more = listed.length > MAX_LISTED ? [element("li", {}, `and ${count(listed.length - MAX_LISTED)} more`)] : [];
-  return listed.length ? element("ol", { id: "work" }, ...listed.slice(0, MAX_LISTED).map(item), ...more) : "";
+  const more = listed.length > MAX_LISTED ? [element("li", {}, `and ${count(listed.length - MAX_LISTED)} shorter`)] : [];
+  const time = ({ start, end, wait }) => end - start + (wait || 0);
+  const longest = [...listed].sort((a, b) => time(b) - time(a)).slice(0, MAX_LISTED).sort((a, b) => a.start - b.start);
+  return listed.length ? element("ol", { id: "work" }, ...longest.map(item), ...more) : "";
 }
 
 // What a summary says, with a link to it unless it is the selected event.

@@ -12,7 +12,9 @@ use self::pairing::{Paired, Taker, align};
 use self::straggler::{NOTABLE_WAIT_PCT, straggler};
 use super::WorkKind;
 use super::rank_table::{Collective, LateOnce, Rank, Ranks};
+use super::steps::Step;
 use super::units::{duration, percent, sum, us};
+use crate::format::split_number;
 
 /// What the collectives so far add up to.
 struct Totals<'m> {
@@ -35,7 +37,12 @@ pub(super) fn compare(members: &[Member], warnings: &mut Vec<String>) -> Ranks {
         late_once: None,
     };
     let (mut collectives, mut groups, mut unpaired) = (Vec::new(), BTreeSet::new(), 0);
-    for ((name, _), mut takers) in takers(members).into_iter().filter(|it| it.1.len() > 1) {
+    let mut all_takers = takers(members);
+    if have_no_step_in_common(members) {
+        all_takers.clear();
+        warnings.push("the ranks have no step in common, so their waiting cannot be told".into());
+    }
+    for ((name, _), mut takers) in all_takers.into_iter().filter(|it| it.1.len() > 1) {
         if align(&mut takers) {
             collectives.push(totals.add(name, &takers));
             groups.insert(Vec::from_iter(takers.iter().map(|taker| taker.member)));
@@ -67,6 +74,15 @@ pub(super) fn compare(members: &[Member], warnings: &mut Vec<String>) -> Ranks {
     }
 }
 
+fn have_no_step_in_common(members: &[Member]) -> bool {
+    let number = |step: &Step| split_number(&step.name).1;
+    let steps = || members.iter().map(|member| &member.file.steps);
+    let latest_first = steps().filter_map(|steps| number(steps.first()?)).max();
+    let earliest_last = steps().filter_map(|steps| number(steps.last()?)).min();
+    let are_in_order = steps().all(|steps| steps.iter().map(number).is_sorted());
+    are_in_order && earliest_last.is_some() && latest_first > earliest_last
+}
+
 /// Who takes part in each collective, by its name and its group.
 fn takers<'s>(members: &[Member<'s>]) -> BTreeMap<&'s (String, u64), Vec<Taker<'s>>> {
     let mut takers = BTreeMap::<_, Vec<_>>::new();
@@ -92,8 +108,8 @@ impl Totals<'_> {
 
     fn add(&mut self, name: &str, takers: &[Taker]) -> Collective {
         let paired = Paired::new(takers);
-        let exception = paired.exception;
-        let exception = exception.filter(|&run| self.is_notable(paired.longest_wait_ns(run)));
+        let mut exceptions = paired.exceptions.clone();
+        exceptions.retain(|&run| self.is_notable(paired.longest_wait_ns(run)));
         let (mut transfer_ns, mut all_waits_ns) = (0_i128, 0_i128);
         for run in paired.runs() {
             transfer_ns += i128::from(paired.transfer_ns(run));
@@ -102,7 +118,7 @@ impl Totals<'_> {
                 let (mut wait_ns, mut left_out_ns) =
                     (paired.wait_ns(taker, run), paired.late_start_ns(taker, run));
                 self.late_start = self.late_start.max(Some((left_out_ns, last)));
-                if exception == Some(run) {
+                if exceptions.contains(&run) {
                     left_out_ns += std::mem::take(&mut wait_ns);
                 }
                 if self.is_notable(left_out_ns) {
@@ -113,7 +129,7 @@ impl Totals<'_> {
                 all_waits_ns += i128::from(wait_ns);
             }
         }
-        if let Some(run) = exception {
+        if let Some(&run) = exceptions.first() {
             let wait_us = us(paired.longest_wait_ns(run));
             if self
                 .late_once

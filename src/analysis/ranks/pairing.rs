@@ -8,10 +8,11 @@ use std::ops::Range;
 
 use crate::analysis::rank_table::CollectiveRun;
 
-/// A wait is an exception if it is this many times the next longest in its collective.
+/// The few longest waits in a collective are exceptions if they are this many times the next.
 const EXCEPTIONAL: i64 = 10;
-/// With fewer runs than this, an exception cannot be told from the rule.
+/// Each exception needs this many runs, or it cannot be told from the rule.
 const LEAST_RUNS: usize = 4;
+const MAX_EXCEPTIONS: usize = 3;
 
 /// One rank's part in a collective.
 pub(super) struct Taker<'r> {
@@ -58,8 +59,8 @@ pub(super) struct Paired<'t> {
     takers: &'t [Taker<'t>],
     /// For each run, the taker that comes last.
     lasts: Vec<usize>,
-    /// The run whose wait stands far above all others.
-    pub exception: Option<usize>,
+    /// The runs whose waits stand far above all others, the longest first.
+    pub exceptions: Vec<usize>,
 }
 
 impl<'t> Paired<'t> {
@@ -69,17 +70,18 @@ impl<'t> Paired<'t> {
         let mut paired = Self {
             takers,
             lasts: (0..takers[0].runs.len()).filter_map(last).collect(),
-            exception: None,
+            exceptions: Vec::new(),
         };
         let mut longest =
             Vec::from_iter(paired.runs().map(|run| (paired.longest_wait_ns(run), run)));
-        longest.sort_unstable();
-        if let [.., (next_ns, _), (top_ns, run)] = longest[..]
-            && longest.len() >= LEAST_RUNS
-            && top_ns / EXCEPTIONAL > next_ns.max(paired.transfer_ns(run))
-        {
-            paired.exception = Some(run);
-        }
+        longest.sort_unstable_by(|a, b| b.cmp(a));
+        let stand_out = |&count: &usize| {
+            let (wait_ns, run) = longest[count - 1];
+            wait_ns / EXCEPTIONAL > longest[count].0.max(paired.transfer_ns(run))
+        };
+        let most = MAX_EXCEPTIONS.min(longest.len() / LEAST_RUNS);
+        let count = (1..=most).rfind(stand_out).unwrap_or(0);
+        paired.exceptions = longest[..count].iter().map(|(_, run)| *run).collect();
         paired
     }
 
