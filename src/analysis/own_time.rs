@@ -98,7 +98,8 @@ impl<'l> OwnTimes<'l> {
         found
     }
 
-    /// The first to end of the spans on other threads that fill a stretch and end just before it.
+    /// The first to end of the spans that fill a stretch and end just before it. Among a program's own spans
+    /// that may be on the same thread, since a pool's thread runs other tasks while it waits.
     fn filler(&self, wait: &OwnTime) -> Option<u32> {
         let (lineage, time_ns) = (self.lineage, &wait.time_ns);
         let waiter = wait.event.map(|index| lineage.event(index));
@@ -116,7 +117,8 @@ impl<'l> OwnTimes<'l> {
             let other = lineage.event(index);
             other.end_ns < time_ns.end
                 && other.start_ns <= time_ns.start + wait_ns / 5
-                && waiter.is_none_or(|waiter| waiter.track != other.track)
+                && waiter
+                    .is_none_or(|it| it.track != other.track || lineage.trace.ids(it).is_some())
         })
     }
 

@@ -72,6 +72,15 @@ fn a_server_that_waits_between_requests_is_not_told_that_its_gpu_is_idle() {
 
 #[test]
 fn a_wait_for_another_thread_leads_to_the_span_that_it_waits_for() {
+    the_wait_leads_to_a_system_on(2);
+}
+
+#[test]
+fn a_wait_in_which_the_thread_runs_another_task_leads_to_that_task() {
+    the_wait_leads_to_a_system_on(1);
+}
+
+fn the_wait_leads_to_a_system_on(systems_thread: u64) {
     let frame = |trace: u32| {
         let start = u64::from(trace) * 10_000 + if trace > 5 { 3_000_000 } else { 0 };
         let end = start + 8000 + if trace == 5 { 3_000_000 } else { 0 };
@@ -85,7 +94,7 @@ fn a_wait_for_another_thread_leads_to_the_span_that_it_waits_for() {
                 (9, 0),
                 "system: load_level",
                 (start + 100, end - 100),
-                &[("thread.id", 2)],
+                &[("thread.id", systems_thread)],
             ),
             on(1, (4, 1), "gpu_kernel: main pass", (end, end + 2000)),
         ]
