@@ -8,12 +8,13 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::IntoPyDict;
 use tenzr::__internal;
+use tenzr::__internal::lock;
 use tenzr::marker::{self, Parent};
 
 use crate::attributes::Attributes;
 use crate::frame::{Frame, Pushed, Range, Standing, first_live};
 use crate::otel::{Current, Otel, Span};
-use crate::pipeline::{Pipeline, lock};
+use crate::pipeline::Pipeline;
 use crate::variable::Variable;
 
 /// The variable that holds the innermost [`Range`].

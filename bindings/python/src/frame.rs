@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
+use tenzr::__internal::lock;
 use tenzr::marker::{self, Parent, RangeId};
 
-use crate::pipeline::{Pipeline, lock};
+use crate::pipeline::Pipeline;
 
 /// A range that was entered, linked to the one that was current before it.
 pub struct Frame {

@@ -10,13 +10,14 @@ use pyo3::exceptions::{
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use tenzr::__internal;
+use tenzr::__internal::lock;
 use tenzr::marker::{self, Parent};
 
 use crate::attributes::Attributes;
 use crate::context::Context;
 use crate::error::{raise, unsigned};
 use crate::frame::{Frame, Pushed};
-use crate::pipeline::{Pipeline, lock};
+use crate::pipeline::Pipeline;
 
 pub type Name<'py> = Bound<'py, PyString>;
 type Arguments<'py> = (Bound<'py, PyTuple>, Bound<'py, PyDict>);

@@ -8,9 +8,8 @@ use std::ffi::c_int;
 use std::sync::{Mutex, OnceLock};
 
 use pyo3::prelude::*;
+use tenzr::__internal::lock;
 use tenzr::marker::Parent;
-
-use crate::pipeline::lock;
 
 /// `torch::autograd::get_current_graph_task_id`, which reads a thread-local. It gives -1 outside a task.
 static CURRENT_TASK: OnceLock<extern "C" fn() -> c_int> = OnceLock::new();

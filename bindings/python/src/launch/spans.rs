@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
+use tenzr::__internal::lock;
 use tenzr::marker::Parent;
 
 use super::context::Object;
 use crate::otel::Otel;
-use crate::pipeline::lock;
 
 /// Nothing else is done while it is locked, so a launch never waits for long.
 static KNOWN: Mutex<BTreeMap<usize, Arc<Parent>>> = Mutex::new(BTreeMap::new());
