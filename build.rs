@@ -25,11 +25,19 @@ fn main() {
     let has = |feature| env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
     let has_receiver = has("CLI") && variable("CARGO_CFG_TARGET_OS") == "linux";
     let has_wgpu = has("WGPU_30") || has("WGPU_31_AUTO");
+    let is_browser = variable("CARGO_CFG_TARGET_FAMILY") == "wasm"
+        && variable("CARGO_CFG_TARGET_OS") == "unknown";
     for (name, is_on) in [
+        // A page has no threads, sockets, files or `Instant`, so there tenzr records nothing.
+        ("browser", is_browser),
+        (
+            "tls",
+            (has("TLS") || has("TLS_AWS_LC") || has("TLS_RING")) && !is_browser,
+        ),
         ("wgpu", has_wgpu),
         (
             "traced_instance",
-            has("WGPU_30_AUTO") || has("WGPU_31_AUTO"),
+            (has("WGPU_30_AUTO") || has("WGPU_31_AUTO")) && !is_browser,
         ),
         // The front ends on which a program opens scopes by hand.
         ("explicit_scopes", has("WGPU_30") || has("CUDA")),

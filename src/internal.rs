@@ -1,5 +1,5 @@
-//! What the `tenzr` command, the Python module and the simulated devices need beyond the API. It can
-//! change in any release.
+//! What the `tenzr` command, the Python module, `tenzr-bevy` and the simulated devices need beyond the API.
+//! It can change in any release.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,8 +9,9 @@ pub use crate::analysis::units::{counted, duration};
 use crate::device::Began;
 use crate::format::{Trace, TraceReader};
 pub use crate::frontend::run;
-#[cfg(feature = "wgpu-30-auto")]
+#[cfg(all(feature = "wgpu-30-auto", not(browser)))]
 pub use crate::frontend::wgpu_30::auto::traced_adapter;
+pub use crate::layer::runs::{HeldRun, OpenRun, RunParent, Runs};
 use crate::marker::{Parent, RangeId};
 use crate::record::{Attributes, Carried, SpanContext, StatusCode, keys};
 use crate::spans::SpanKey;

@@ -15,6 +15,7 @@
 //! |---|---|
 //! | Set the layer up in code, flush it, read its counts | [`Builder`], [`Guard`], [`Stats`] |
 //! | Carry a trace across services | [`SpanExt`] |
+//! | Put trace ids on log lines | [`with_trace_ids`] |
 //! | Work beside OpenTelemetry | `otel_0_32` and `otel_0_33`, behind their features |
 //! | Trace GPU work | `wgpu_30`, `wgpu_31` and `cuda`, behind their features, and [`gpu`] |
 //! | Add tracing to a GPU engine | [`engine`] |
@@ -23,6 +24,10 @@
 //! | Watch the hardware, or use vendors' tools | `hardware`, `nvtx`, `roctx` and `pjrt`, behind their features |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
+#![cfg_attr(
+    browser,
+    allow(dead_code, unused_imports, reason = "nothing is timed or sent there")
+)]
 
 mod bridge;
 mod error;
@@ -71,7 +76,7 @@ pub use frontend::engine;
 pub use frontend::wgpu_30;
 #[cfg(feature = "wgpu-31")]
 pub use frontend::wgpu_31;
-pub use layer::{SpanExt, Status, TenzrLayer, current_ids};
+pub use layer::{SpanExt, Status, TenzrLayer, WithTraceIds, current_ids, with_trace_ids};
 pub use pipeline::{Handle, LossReason, Stats};
 pub use record::{Sampler, SpanId, TraceId, Value};
 pub use setup::{Builder, Guard, TenzrLayer};

@@ -12,6 +12,9 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[doc = include_str!("../docs/start.md")]
+struct Start;
+
 #[doc = include_str!("../docs/engines.md")]
 struct Engines;
 

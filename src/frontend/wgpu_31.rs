@@ -4,14 +4,15 @@
 //! engine that it is handed to. Scopes that are opened by hand need wgpu-profiler, and so wgpu 30.
 
 /// Keeps the code for this version of wgpu.
-#[cfg(feature = "wgpu-31-auto")]
+#[cfg(all(feature = "wgpu-31-auto", not(browser)))]
 macro_rules! versioned {
     (30 => { $($other:tt)* } 31 => { $($kept:tt)* }) => { $($kept)* };
 }
 
 #[cfg(feature = "wgpu-31-auto")]
 #[allow(clippy::duplicate_mod, reason = "one source serves each version")]
-#[path = "auto/mod.rs"]
+#[cfg_attr(not(browser), path = "auto/mod.rs")]
+#[cfg_attr(browser, path = "untraced.rs")]
 mod auto;
 
 #[cfg(feature = "wgpu-31-auto")]

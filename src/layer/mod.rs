@@ -9,8 +9,10 @@ mod ext;
 mod fields;
 mod filter;
 mod interop;
+mod log_ids;
 pub(crate) mod otel;
 mod redact;
+pub(crate) mod runs;
 mod sdk;
 mod started;
 
@@ -28,6 +30,7 @@ pub use ext::{SpanExt, Status, current_ids};
 pub(crate) use ext::{locate, read_nearest};
 use filter::OwnFilter;
 pub(crate) use interop::{ContextActivation, InteropSettings};
+pub use log_ids::{WithTraceIds, with_trace_ids};
 pub(crate) use started::{LayerOptions, Restart, Started};
 
 use crate::pipeline::Handle;

@@ -49,6 +49,9 @@ impl Terms {
 impl Handle {
     /// Has the process end its pipelines in every way that it can die and still run code.
     pub(crate) fn end_with_process(&self) {
+        if cfg!(browser) {
+            return;
+        }
         exit::at_exit(at_exit);
         if self.settings().disabled {
             return;

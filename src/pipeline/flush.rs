@@ -2,6 +2,8 @@
 //!
 //! The caller keeps the deadline, so that it holds even if the worker is stuck in a sink. Nothing
 //! here may use a thread-local or a tokio runtime: it runs in `atexit` handlers and async tasks.
+//!
+//! In a browser there is no worker and no `Instant`, so every wait is over at once.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
@@ -73,6 +75,9 @@ impl Handle {
     /// cause. [`ErrorKind::Timeout`] if it gave up: those spans stay queued. If both happened, the kind
     /// is `Lost`, and the message tells of both.
     pub fn flush(&self) -> Result<()> {
+        if cfg!(browser) {
+            return Ok(());
+        }
         if self.is_orphaned() {
             // A forked child that has started no pipeline of its own has nothing to deliver.
             let own = Some(self.latest()).filter(|own| !own.is_orphaned());
@@ -147,6 +152,9 @@ impl Handle {
 
     /// Without a poll, it takes only the results that are there already.
     fn collect_sources(&self, polling: Polling) {
+        if cfg!(browser) {
+            return;
+        }
         let deadline = match polling {
             Polling::Allowed => Instant::now() + SOURCE_TIME,
             Polling::Never => Instant::now(),
@@ -165,6 +173,9 @@ impl Handle {
     }
 
     fn ask(&self, command: impl FnOnce(Arc<Reply>) -> Command) -> Result<()> {
+        if cfg!(browser) {
+            return Ok(());
+        }
         let answer = self.ask_within(Patience::since(Instant::now()), command);
         if !self.is_orphaned() {
             self.0.diagnostics.wait_until_written();
@@ -256,7 +267,7 @@ impl Handle {
 
     /// Delivers what there is and stops. The error covers every loss in the pipeline's life.
     pub(crate) fn shutdown(&self, polling: Polling) -> Result<()> {
-        if self.is_orphaned() {
+        if self.is_orphaned() || cfg!(browser) {
             // Keeps a forked child from starting a pipeline of its own later.
             self.0.flushing.closing.store(true, Ordering::SeqCst);
             return Ok(());
@@ -282,7 +293,7 @@ impl Handle {
     /// Delivers what has ended, for a guard that is dropped while its layer goes on. What a failing
     /// destination has not taken stays queued, and losses are left for the line at exit.
     pub(crate) fn flush_for_drop(&self) -> Result<()> {
-        if self.is_orphaned() {
+        if self.is_orphaned() || cfg!(browser) {
             return Ok(());
         }
         let mut patience = self.collect_before_waiting(Polling::Never);

@@ -43,13 +43,10 @@ impl Handle {
                 read(&shared.spans);
             }
         };
-        Worker::spawn(
-            queue,
-            handle.settings(),
-            context,
-            sinks,
-            Box::new(read_open),
-        )?;
+        if !cfg!(browser) {
+            let settings = handle.settings();
+            Worker::spawn(queue, settings, context, sinks, Box::new(read_open))?;
+        }
         register(&handle);
         Ok(handle)
     }

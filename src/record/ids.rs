@@ -104,7 +104,8 @@ fn draw(generator: usize) -> u64 {
 #[cold]
 fn fresh_seed() -> u64 {
     // A forked child inherits `RandomState`'s keys, so the process id has to be part of the seed.
-    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+    let time = (!cfg!(browser)).then(SystemTime::now);
+    RandomState::new().hash_one((crate::sys::process::id(), time))
 }
 
 /// Makes this thread draw new seeds, so that a forked child does not repeat its parent's ids.

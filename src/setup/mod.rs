@@ -84,7 +84,7 @@ fn start(mut builder: Builder, guarded: bool) -> Result<Started> {
         is_guarded: guarded,
         has_programs_exporter: !builder.transports.is_empty(),
         trace_file: path.and_then(|path| std::path::absolute(&path.value).ok()),
-        process_id: std::process::id(),
+        process_id: crate::sys::process::id(),
         plan,
     };
     let started = Arc::new(recipe).launch(diagnostics, builder.transports, trace_file, resource)?;

@@ -269,9 +269,7 @@ impl Resolver<'_> {
                 Some(true) => Signals::TerminateAndInterrupt,
                 Some(false) => Signals::None,
             },
-            disabled: self
-                .read(&["OTEL_SDK_DISABLED"], Var::flag)
-                .unwrap_or(false),
+            disabled: cfg!(browser) || self.read(&["OTEL_SDK_DISABLED"], Var::flag) == Some(true),
             sampler: self.sampler().unwrap_or(default.sampler),
             keep: self.keep(),
             max_queue_bytes: queue
@@ -372,10 +370,13 @@ impl Resolver<'_> {
         resource.set(keys::SDK_NAME, "tenzr");
         resource.set(keys::SDK_LANGUAGE, "rust");
         resource.set(keys::SDK_VERSION, env!("CARGO_PKG_VERSION"));
-        resource.set(keys::PROCESS_ID, std::process::id());
+        resource.set(keys::PROCESS_ID, crate::sys::process::id());
         // Without a host, Jaeger takes a GPU span that outlasts its parent for clock skew.
         if let Some(name) = crate::sys::host::name() {
-            resource.set(keys::INSTANCE_ID, instance_id(&name, std::process::id()));
+            resource.set(
+                keys::INSTANCE_ID,
+                instance_id(&name, crate::sys::process::id()),
+            );
             resource.set(keys::HOST_NAME, name);
         }
         if let Some(address) = crate::sys::host::address() {

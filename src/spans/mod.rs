@@ -14,6 +14,7 @@ mod entered;
 mod events;
 mod first_entry;
 mod gpu_work;
+mod held;
 mod inherit;
 mod key;
 mod loops;
@@ -36,6 +37,7 @@ use tracing_core::dispatcher::WeakDispatch;
 
 pub(crate) use entered::innermost_pipeline;
 use first_entry::FirstEntry;
+pub(crate) use held::HeldSpan;
 pub(crate) use key::SpanKey;
 pub(crate) use outstanding::{Outstanding, Survey, key_of};
 pub(crate) use pause::PauseScope;

@@ -78,6 +78,12 @@ impl OpenSpans {
         Some(context.up_to_date())
     }
 
+    /// The context of an open span as it is now. A remote parent can still change its ids.
+    pub(crate) fn peek(&self, key: SpanKey) -> Option<SpanContext> {
+        let context = self.with_slot(key, |slot| Some(slot.lock_as(key)?.record.context()))?;
+        Some(context.up_to_date())
+    }
+
     /// Offers the spans of the second and third steps to `visit`, until it returns a value.
     #[inline(never)]
     pub(crate) fn find_current<T>(

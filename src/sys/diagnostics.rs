@@ -59,7 +59,7 @@ impl Diagnostics {
     }
 
     fn is_due(&self, topic: &'static str) -> bool {
-        if process::is_exiting() {
+        if process::is_exiting() || cfg!(browser) {
             return false;
         }
         let (last_said, now) = (&mut lock(&self.0.state).last_said, Instant::now());
@@ -82,6 +82,9 @@ impl Diagnostics {
 
     /// Says something, and does not wait.
     pub(crate) fn post(&self, message: &str) {
+        if cfg!(browser) {
+            return;
+        }
         let line = printable(message).into_owned();
         let mut state = lock(&self.0.state);
         if state.lines.len() == MAX_WAITING_LINES {

@@ -43,7 +43,10 @@ fn note_call() {
     }
 }
 
-#[cfg(not(windows))]
+#[cfg(browser)]
+fn redirect_exit() {}
+
+#[cfg(not(any(windows, browser)))]
 fn redirect_exit() {
     type Exit = unsafe extern "C" fn(libc::c_int) -> !;
     static EXIT: Import = Import::new(c"exit");
@@ -170,8 +173,11 @@ static EXITING_THREAD: AtomicU64 = AtomicU64::new(0);
 
 fn register() {
     if TASK.get().is_some() && EXITING_THREAD.load(Relaxed) == 0 {
+        #[cfg(not(browser))]
         // SAFETY: the handler is an `extern "C"` function of no arguments that does not unwind.
-        unsafe { libc::atexit(run_task) };
+        unsafe {
+            libc::atexit(run_task)
+        };
     }
 }
 

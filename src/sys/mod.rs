@@ -5,6 +5,7 @@ pub(crate) mod diagnostics;
 pub(crate) mod env;
 pub(crate) mod exit;
 pub(crate) mod file;
+#[cfg_attr(browser, path = "no_host.rs")]
 pub(crate) mod host;
 mod import;
 pub(crate) mod memory;

@@ -67,6 +67,11 @@ pub(super) fn are_other_threads_killed() -> bool {
     }
 }
 
+/// The process's id. A page in a browser has none, and gets zero.
+pub(crate) fn id() -> u32 {
+    if cfg!(browser) { 0 } else { std::process::id() }
+}
+
 /// True once the exit hook has begun its report. That has the last word, so other diagnostics stop.
 pub(crate) fn is_exiting() -> bool {
     EXITING.load(Relaxed)

@@ -13,6 +13,7 @@ mod hidden;
 mod keep;
 mod levels;
 mod limits;
+mod logs;
 mod loops;
 #[cfg(feature = "otel-0_33")]
 mod otel;

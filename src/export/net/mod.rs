@@ -6,18 +6,21 @@
 //! thread, `tracing` drops the spans and events that are made inside its own callbacks.
 
 mod address;
+#[cfg_attr(browser, path = "no_client.rs")]
+mod client;
+#[cfg(not(browser))]
 mod connect;
+#[cfg(not(browser))]
 mod http1;
-#[cfg(feature = "grpc")]
+#[cfg(all(feature = "grpc", not(browser)))]
 mod http2;
+#[cfg(not(browser))]
 mod lookup;
-#[cfg(any(feature = "tls", feature = "tls-aws-lc", feature = "tls-ring"))]
+#[cfg(tls)]
 mod provider;
+#[cfg(not(browser))]
 mod socket;
-#[cfg_attr(
-    not(any(feature = "tls", feature = "tls-aws-lc", feature = "tls-ring")),
-    path = "no_tls.rs"
-)]
+#[cfg_attr(not(tls), path = "no_tls.rs")]
 mod tls;
 
 use std::time::Duration;
@@ -27,7 +30,7 @@ use http::HeaderMap;
 use tokio::time::Instant;
 
 pub(crate) use address::{Address, Url, shown};
-use connect::Connector;
+pub(crate) use client::Client;
 pub(crate) use tls::Tls;
 
 use crate::sys::text::error_chain;
@@ -71,47 +74,6 @@ impl From<BoxError> for Failure {
     }
 }
 
-enum Pool {
-    Http1(http1::Pool),
-    #[cfg(feature = "grpc")]
-    Http2(http2::Pool),
-}
-
-/// Connects when it is first used, and keeps its connections. It follows no redirect, which could
-/// lead to clear text or take the headers to another host.
-pub(crate) struct Client {
-    pool: Pool,
-    timeout: Option<Duration>,
-}
-
-impl Client {
-    /// Speaks HTTP/1.1, through the environment's proxy if there is one.
-    pub fn http1(address: Address, timeout: Option<Duration>) -> Self {
-        let pool = Pool::Http1(http1::Pool::new(Connector::with_proxy(address)));
-        Self { pool, timeout }
-    }
-
-    /// Speaks HTTP/2, and uses no proxy.
-    #[cfg(feature = "grpc")]
-    pub fn http2(address: Address, timeout: Option<Duration>) -> Self {
-        let pool = Pool::Http2(http2::Pool::new(Connector::direct(address)));
-        Self { pool, timeout }
-    }
-
-    /// Makes one attempt. The timeout covers all of it, from the name lookup to the last byte.
-    pub async fn post(&self, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
-        let deadline = Deadline {
-            start: Instant::now(),
-            timeout: self.timeout.unwrap_or(Duration::MAX),
-        };
-        match &self.pool {
-            Pool::Http1(pool) => pool.post(headers, body, deadline).await,
-            #[cfg(feature = "grpc")]
-            Pool::Http2(pool) => pool.post(headers, body, deadline).await,
-        }
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Deadline {
     start: Instant,
@@ -142,10 +104,7 @@ impl Deadline {
 }
 
 /// The content of a PEM file, and the setting that named it.
-#[cfg_attr(
-    not(any(feature = "tls", feature = "tls-aws-lc", feature = "tls-ring")),
-    expect(dead_code)
-)]
+#[cfg_attr(not(tls), expect(dead_code))]
 pub(crate) struct Pem {
     pub setting: String,
     pub path: String,

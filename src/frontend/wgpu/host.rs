@@ -63,11 +63,16 @@ impl GpuTracer {
     /// [`ErrorKind::InvalidInput`] without `MAP_READ` or with a size that is no multiple of four,
     /// and [`ErrorKind::Device`] if the buffer is mapped already or the device is lost. A
     /// destroyed buffer also raises wgpu's validation error, as it does in `map_async`.
+    /// [`ErrorKind::InvalidState`] in a browser, where nothing can block.
     pub fn read_buffer(&self, label: impl Label, buffer: &wgpu::Buffer) -> Result<Vec<u8>> {
         let name = label.as_ref();
         let failure = |kind, cause: &dyn std::fmt::Display| {
             Error::new(kind, format!("cannot read back {name:?}: {cause}"))
         };
+        if cfg!(browser) {
+            let cause = "a browser cannot block, so await `map_async` instead";
+            return Err(failure(ErrorKind::InvalidState, &cause));
+        }
         if !buffer.usage().contains(wgpu::BufferUsages::MAP_READ) {
             let cause = format!("the buffer has {:?}, without MAP_READ", buffer.usage());
             return Err(failure(ErrorKind::InvalidInput, &cause));

@@ -38,7 +38,8 @@ impl Link {
             period_ns: queue.get_timestamp_period().into(),
             first_render_pass: first_render_pass(device),
             queue: Mutex::new(Some(queue.clone())),
-            refusal_is_quiet: refusal_is_quiet(device, &mapped_buffer),
+            // A browser answers later, and its one thread cannot wait for that.
+            refusal_is_quiet: !cfg!(browser) && refusal_is_quiet(device, &mapped_buffer),
             mapped_buffer,
             lost: AtomicBool::new(false),
             gl_wait_buffer: OnceLock::new(),
@@ -170,7 +171,7 @@ impl Link {
 }
 
 fn first_render_pass(device: &wgpu::Device) -> Arc<FirstRenderPass> {
-    #[cfg(feature = "wgpu-30-auto")]
+    #[cfg(all(feature = "wgpu-30-auto", not(browser)))]
     if let Some(shared) = super::auto::first_render_pass(device) {
         return shared;
     }

@@ -12,13 +12,14 @@
 //! work. With no [`TenzrLayer`](struct@crate::TenzrLayer) installed, scopes are plain wgpu calls.
 
 /// Keeps the code for this version of wgpu.
-#[cfg(feature = "wgpu-30-auto")]
+#[cfg(all(feature = "wgpu-30-auto", not(browser)))]
 macro_rules! versioned {
     (30 => { $($kept:tt)* } 31 => { $($other:tt)* }) => { $($kept)* };
 }
 
 #[cfg(feature = "wgpu-30-auto")]
-#[path = "../auto/mod.rs"]
+#[cfg_attr(not(browser), path = "../auto/mod.rs")]
+#[cfg_attr(browser, path = "../untraced.rs")]
 pub(crate) mod auto;
 mod collector;
 mod encoder;

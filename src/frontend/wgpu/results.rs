@@ -143,7 +143,7 @@ impl<'a> Join<'a> {
 pub(super) fn restore(results: &mut [GpuTimerQueryResult], period_ns: f64) {
     for result in results {
         if result.pid & OURS != 0 {
-            result.pid = std::process::id();
+            result.pid = crate::sys::process::id();
         }
         if let Some(time) = &mut result.time {
             *time = time.start * period_ns / 1e9..time.end * period_ns / 1e9;

@@ -62,7 +62,7 @@ impl GpuTracer {
     ) -> Result<Self> {
         let settings = config.check()?;
         // Until this call, a traced device hides the timestamp features that it added.
-        #[cfg(feature = "wgpu-30-auto")]
+        #[cfg(all(feature = "wgpu-30-auto", not(browser)))]
         super::auto::share_with_tracer(device);
         let adapter = device.adapter_info();
         let is_metal = adapter.backend == wgpu::Backend::Metal;
@@ -159,7 +159,7 @@ impl GpuTracer {
 /// Of wgpu's backends, only Vulkan gives one.
 #[allow(unused_variables, reason = "wgpu has no Vulkan on some platforms")]
 fn uuid(device: &wgpu::Device) -> Option<DeviceUuid> {
-    #[cfg(feature = "wgpu-30-auto")]
+    #[cfg(all(feature = "wgpu-30-auto", not(browser)))]
     if let Some(uuid) = super::auto::traced_uuid(device) {
         return Some(uuid);
     }

@@ -214,7 +214,7 @@ impl<B: Backend> Collector<B> {
             let message = "this tracer was made before a fork, and its device does not survive one";
             return Err(Error::new(ErrorKind::InvalidState, message));
         }
-        if self.flush_until(Instant::now() + FLUSH_TIME, Polling::Allowed) {
+        if cfg!(browser) || self.flush_until(Instant::now() + FLUSH_TIME, Polling::Allowed) {
             self.engine.settle_statistics();
             return Ok(());
         }
@@ -385,6 +385,9 @@ impl<B: Backend> Drop for CollectorGuard<B> {
         if self.is_inherited() {
             // A forked child has neither the thread nor the use of the device.
             return std::mem::forget(Arc::clone(&self.0));
+        }
+        if cfg!(browser) {
+            return;
         }
         // The layer may have been installed after the front end's last call.
         let _ = self.engine.handle();

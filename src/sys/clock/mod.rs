@@ -47,6 +47,9 @@ pub(crate) fn now_ns() -> u64 {
 
 #[cold]
 fn read_and_anchor() -> u64 {
+    if cfg!(browser) {
+        return 0;
+    }
     if let Some(simulated) = SIMULATED.get() {
         return simulated();
     }
