@@ -6,14 +6,15 @@ from __future__ import annotations
 
 import json
 import re
-import shutil
+import statistics
 from collections.abc import Iterator
 
+from support import bevy
+from support.bevy import CRATE, QUIET
 from support.jaeger import SUMMARY, Jaeger, Span, named
-from support.process import ROOT, environment, install_mesa, passed, run
-from support.project import metadata
+from support.process import environment, install_mesa, passed, run
+from support.project import command, empty_folder
 
-CRATE = ROOT / "integrations/bevy"
 FRAMES = 300
 HITCH_FRAME = 200
 HITCH_US = 2_000_000
@@ -32,40 +33,16 @@ SYSTEMS = {
 }
 # Far more than Jaeger's rounding and the difference between two cores' clocks.
 SLACK_US = 1000
-# Vulkan's validation layer is slow, and Debian's logs errors about naga's shaders.
-QUIET = {"RUST_LOG": "", "WGPU_VALIDATION": "0"}
 # OTLP sends a request again if it times out, and Jaeger would then have its spans twice.
 PATIENT = {"OTEL_EXPORTER_OTLP_TIMEOUT": "600000"}
 
 
-def build_and_test() -> str:
-    """Returns the example. Clippy runs inside the one build, so that Bevy is compiled only once."""
+def build_and_test() -> dict[str, str]:
     run("cargo", "fmt", "--check", cwd=CRATE)
-    clippy = shutil.which("clippy-driver")
-    assert clippy, "clippy-driver is not on the PATH; run `rustup component add clippy`"
-    settings = environment(
-        CARGO_TARGET_DIR=metadata()["target_directory"],
-        RUSTC_WORKSPACE_WRAPPER=clippy,
-        CLIPPY_ARGS="-Dwarnings",
-    )
-    # wesl, Bevy's shader compiler, asks for Rust 1.97 and builds on 1.95.
-    options = ["--locked", "--ignore-rust-version", "--quiet"]
-    build = [
-        "cargo",
-        "build",
-        *options,
-        "--all-targets",
-        "--message-format=json-render-diagnostics",
-    ]
-    messages = [json.loads(line) for line in run(*build, cwd=CRATE, env=settings).splitlines()]
-    run("cargo", "test", *options, cwd=CRATE, env=settings)
+    examples = bevy.examples("--all-targets")
+    run("cargo", "test", *bevy.OPTIONS, cwd=CRATE, env=bevy.build_settings())
     passed("the crate passes rustfmt, clippy and its tests")
-    [example] = [
-        str(message["executable"])
-        for message in messages
-        if message.get("executable") and message["target"]["name"] == "hitch"
-    ]
-    return example
+    return examples
 
 
 def run_example(
@@ -79,7 +56,9 @@ def run_example(
     traces = jaeger.traces(service, spans=int(delivered[1]), raw=True)
     assert sum(map(len, traces)) == int(delivered[1]), output
     for trace in traces:
-        assert len({span.id for span in trace}) == len(trace), "a span arrived twice"
+        ids = {span.id for span in trace}
+        assert len(ids) == len(trace), "a span arrived twice"
+        assert all(span.parent in ids for span in trace if span.parent), "a span lacks its parent"
         [root] = [span for span in trace if span.parent is None]
         if root.name == "frame":
             assert frames.setdefault(root.tags["bevy.frame"], trace) is trace, root
@@ -121,7 +100,8 @@ def check_frame(number: int, trace: list[Span]) -> None:
 
 def every_frame_is_a_trace(jaeger: Jaeger, example: str, is_pipelined: bool) -> None:
     service = "pipelined" if is_pipelined else "serial"
-    frames = run_example(jaeger, service, [example] + ([] if is_pipelined else ["--no-pipelining"]))
+    options = ["--all-systems"] + ([] if is_pipelined else ["--no-pipelining"])
+    frames = run_example(jaeger, service, [example, *options])
     assert sorted(frames) == list(range(FRAMES)), sorted(frames)
     for number, trace in frames.items():
         check_frame(number, trace)
@@ -131,11 +111,13 @@ def every_frame_is_a_trace(jaeger: Jaeger, example: str, is_pipelined: bool) -> 
 
 
 def only_slow_frames_are_kept(jaeger: Jaeger, example: str) -> None:
-    frames = run_example(jaeger, "slow", [example], TENZR_KEEP_SLOWER_THAN_MS=str(THRESHOLD_MS))
+    only_slow = {"TENZR_KEEP_SLOWER_THAN_MS": str(THRESHOLD_MS)}
+    frames = run_example(jaeger, "slow", [example, "--all-systems"], **only_slow)
     assert HITCH_FRAME in frames, sorted(frames)
     hitch = named(frames[HITCH_FRAME], "system: hitch::load_level")
     assert hitch.end_us - hitch.start_us >= HITCH_US - SLACK_US, hitch
     assert len(hitch.events) == 1, hitch
+    named(frames[HITCH_FRAME], "slowed by: hitch::load_level")
 
     # A busy machine makes slow frames and outliers of its own, and those are rightly kept.
     for number, trace in frames.items():
@@ -150,13 +132,55 @@ def only_slow_frames_are_kept(jaeger: Jaeger, example: str) -> None:
     passed(f"the hitch is kept with all its passes, and {FRAMES - len(frames)} frames are dropped")
 
 
+def the_report_names_the_system(example: str) -> None:
+    file = empty_folder("bevy") / "hitch.json"
+    run(example, env=environment(TENZR_TRACE_FILE=str(file), OTEL_TRACES_EXPORTER="none", **QUIET))
+    advice = json.loads(run(command(), "report", "--json", file))["bottleneck"]["recommendations"]
+    assert "`system: hitch::load_level`" in advice[0], advice
+    assert not any("`schedule: " in text for text in advice), advice
+    passed("the report names the system that stalled, and no schedule that waited for it")
+
+
+def a_real_apps_frames_can_be_read(jaeger: Jaeger, example: str) -> None:
+    file = empty_folder("bevy") / "sprites.json"
+    with bevy.display() as display:
+        traces = run_example(
+            jaeger, "sprites", [example], DISPLAY=display, TENZR_TRACE_FILE=str(file)
+        )
+    frames = {number: (named(trace, "frame"), trace) for number, trace in traces.items()}
+
+    root, trace = frames[HITCH_FRAME]
+    first = min((span for span in trace if span.parent == root.id), key=lambda it: it.start_us)
+    assert root.tags["bevy.is_slow"] and first.name == "slowed by: sprites::load_level", first
+    named(trace, "system: sprites::spin")
+    assert any(span.name.startswith("gpu_kernel: ") for span in trace)
+
+    def systems(names: Iterator[str]) -> int:
+        return sum(name.startswith(("system: ", "system_commands: ")) for name in names)
+
+    in_file: dict[str, list[str]] = {}
+    for event in json.loads(file.read_text())["traceEvents"]:
+        if event["ph"] in "Xb":
+            in_file.setdefault(event.get("args", {}).get("trace_id"), []).append(event["name"])
+    usual = [(root, trace) for root, trace in frames.values() if not root.tags["bevy.is_slow"]]
+    for root, spans in usual:
+        summed = root.tags["bevy.short_systems.count"]
+        assert sum(event["bevy.count"] for event in root.events) == summed, root
+        exported = systems(span.name for span in spans)
+        assert exported + summed == systems(iter(in_file[root.trace_id])), root
+    median = statistics.median(len(spans) for _, spans in usual)
+    passed(f"a usual frame has {median} spans and sums the rest, and the hitch has {len(trace)}")
+
+
 def main() -> None:
     install_mesa()
-    example = build_and_test()
+    examples = build_and_test()
     with Jaeger.start() as jaeger:
-        every_frame_is_a_trace(jaeger, example, is_pipelined=True)
-        every_frame_is_a_trace(jaeger, example, is_pipelined=False)
-        only_slow_frames_are_kept(jaeger, example)
+        every_frame_is_a_trace(jaeger, examples["hitch"], is_pipelined=True)
+        every_frame_is_a_trace(jaeger, examples["hitch"], is_pipelined=False)
+        only_slow_frames_are_kept(jaeger, examples["hitch"])
+        a_real_apps_frames_can_be_read(jaeger, examples["sprites"])
+    the_report_names_the_system(examples["hitch"])
 
 
 if __name__ == "__main__":

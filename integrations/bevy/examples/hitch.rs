@@ -1,7 +1,7 @@
 //! Renders 300 frames with no window. In frame 200, one system stalls for two seconds.
 //!
 //! ```sh
-//! TENZR_KEEP_SLOWER_THAN_MS=1000 cargo run --example hitch [-- --no-pipelining]
+//! TENZR_KEEP_SLOWER_THAN_MS=1000 cargo run --example hitch [-- --no-pipelining --all-systems]
 //! ```
 //!
 //! It prints the slow frames, or sends them to `OTEL_EXPORTER_OTLP_ENDPOINT` if that is set.
@@ -42,8 +42,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         plugins = plugins.disable::<PipelinedRenderingPlugin>();
     }
 
+    let mut tenzr = TenzrPlugin::default();
+    if std::env::args().any(|argument| argument == "--all-systems") {
+        tenzr = tenzr.system_threshold(Duration::ZERO);
+    }
+
     let mut app = App::new();
-    app.add_plugins(TenzrPlugin::default().add_to(plugins))
+    app.add_plugins(tenzr.add_to(plugins))
         .add_systems(Update, (animate, count_enemies.pipe(steer)))
         .add_systems(Update, load_level.run_if(is_hitch_frame))
         .add_systems(Last, stop.after(bevy_diagnostic::update_frame_count));

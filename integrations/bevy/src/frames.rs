@@ -6,22 +6,25 @@
 
 use std::any::TypeId;
 use std::collections::HashSet;
-use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, ThreadId};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
 
 use bevy_ecs::world::World;
+use tenzr::__internal::{OpenRun, RunParent as Parent, Runs, lock};
 use tenzr::TenzrLayer;
 use tracing_core::callsite::{DefaultCallsite, Identifier};
-use tracing_core::field::{Field, FieldSet, Value};
+use tracing_core::field::FieldSet;
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Dispatch, Event, Interest, Kind, Level, Metadata, identify_callsite};
 use tracing_subscriber::{Layer, Registry};
 
+use crate::named::Named;
 use crate::role::Role;
 use crate::schedules::{Place, Run, ScheduleIndex, ScheduleReader};
 use crate::stack::{self, Entry, Inside, Pool};
+use crate::summary::{self, FrameLog, History, Short};
 
 type Context<'a> = tracing_subscriber::layer::Context<'a, Registry>;
 
@@ -34,17 +37,14 @@ static METADATA: Metadata<'static> = Metadata::new(
     None,
     None,
     None,
-    FieldSet::new(&["otel.name", "bevy.frame"], identify_callsite!(&CALLSITE)),
+    FieldSet::new(&[], identify_callsite!(&CALLSITE)),
     Kind::SPAN,
 );
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A frame's root. The main thread and the render thread share it, and the last to leave ends it.
 pub(crate) struct Frame {
     id: Id,
+    log: Arc<FrameLog>,
     /// Keeps the registry from giving `id` to another span after Bevy has dropped its `update`.
     _span: tracing::Span,
 }
@@ -72,48 +72,6 @@ impl Shared {
     }
 }
 
-/// Kept in the registry for each span that this layer begins by itself.
-pub(crate) struct Named {
-    /// Bevy's `name` field.
-    name: Arc<str>,
-    span_name: String,
-    /// A task can hold a system's span and enter it too. tenzr has room for one entry at a time.
-    is_entered: AtomicBool,
-    usual_driver: OnceLock<ThreadId>,
-}
-
-impl Named {
-    fn new(span: &Attributes<'_>, role: Role) -> Self {
-        let mut name = String::new();
-        span.record(&mut NameField(&mut name));
-        let kind = span.metadata().name();
-        Self {
-            span_name: match role {
-                Role::Frame => "frame".to_owned(),
-                _ if name.is_empty() => kind.to_owned(),
-                _ => format!("{kind}: {name}"),
-            },
-            name: name.into(),
-            is_entered: AtomicBool::new(false),
-            usual_driver: OnceLock::new(),
-        }
-    }
-}
-
-struct NameField<'a>(&'a mut String);
-
-impl tracing_core::field::Visit for NameField<'_> {
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.record_debug(field, &format_args!("{value}"));
-    }
-
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        if field.name() == "name" {
-            let _ = fmt::write(self.0, format_args!("{value:?}"));
-        }
-    }
-}
-
 /// Marks an ordinary span that tenzr was not told of.
 struct LeftOut;
 
@@ -121,29 +79,27 @@ struct LeftOut;
 pub(crate) enum Exit {
     Nothing,
     Leave,
-    End(Role, Arc<Named>),
-}
-
-enum Parent {
-    Current,
-    Span(Id),
-    None,
+    End(Role, Arc<Named>, OpenRun),
 }
 
 pub(crate) struct FrameLayer {
     tenzr: TenzrLayer,
     shared: Arc<Shared>,
     frames_begun: AtomicU64,
+    history: History,
+    system_threshold: Duration,
     /// Callsites that have been seen to begin a task of the compute pool.
     task_callsites: Mutex<HashSet<Identifier>>,
 }
 
 impl FrameLayer {
-    pub fn new(tenzr: TenzrLayer, shared: Arc<Shared>) -> Self {
+    pub fn new(tenzr: TenzrLayer, shared: Arc<Shared>, system_threshold: Duration) -> Self {
         Self {
             tenzr,
             shared,
             frames_begun: AtomicU64::new(0),
+            history: History::default(),
+            system_threshold,
             task_callsites: Mutex::default(),
         }
     }
@@ -170,8 +126,8 @@ impl FrameLayer {
         }
     }
 
-    /// Chooses the parent for one entry of a span, and fills in its `driver` and `frame`. `None`
-    /// leaves the entry out.
+    /// Chooses the parent for one entry of a span, and fills in its `driver`, `frame` and `log`.
+    /// `None` leaves the entry out.
     fn place(&self, role: Role, named: &Named, entry: &mut Entry) -> Option<Parent> {
         let is_in_own_work = stack::inside() == Some(Inside::Own);
         match role {
@@ -179,6 +135,7 @@ impl FrameLayer {
                 entry.driver = Some(thread::current().id());
                 entry.frame = Some(Arc::new(Frame {
                     id: entry.id.clone(),
+                    log: Arc::clone(entry.log.insert(Arc::default())),
                     _span: tracing::Span::current(),
                 }));
                 Some(Parent::None)
@@ -186,6 +143,7 @@ impl FrameLayer {
             Role::App if entry.driver.is_none() && &*named.name == "RenderApp" => {
                 let frame = lock(&self.shared.extracted).take()?;
                 entry.driver = Some(thread::current().id());
+                entry.log = Some(Arc::clone(&frame.log));
                 Some(Parent::Span(entry.frame.insert(frame).id.clone()))
             }
             Role::App if &*named.name == "TenzrWatcher" => None,
@@ -195,38 +153,26 @@ impl FrameLayer {
                 match place {
                     Place::In(run) => {
                         entry.driver = Some(run.driver);
+                        entry.log = run.log;
                         Some(Parent::Span(run.id))
                     }
                     Place::Unscheduled => is_in_own_work.then_some(Parent::Current),
                     // If it were only hidden, its GPU passes would go to this thread's frame.
-                    Place::Unknown => entry.driver.take().map(|_| Parent::None),
+                    Place::Unknown => {
+                        entry.log = None;
+                        entry.driver.take().map(|_| Parent::None)
+                    }
                 }
             }
             _ => is_in_own_work.then_some(Parent::Current),
         }
     }
 
-    fn begin(&self, id: &Id, name: &str, parent: Parent, frame: Option<u64>, context: Context<'_>) {
-        let mut fields = METADATA.fields().iter();
-        let (Some(name_field), Some(frame_field)) = (fields.next(), fields.next()) else {
-            return;
-        };
-        let values = [
-            (&name_field, Some(&name as &dyn Value)),
-            (&frame_field, Some(&frame as &dyn Value)),
-        ];
-        let values = METADATA.fields().value_set(&values);
-        let span = match parent {
-            Parent::Current => Attributes::new(&METADATA, &values),
-            Parent::Span(parent) => Attributes::child_of(parent, &METADATA, &values),
-            Parent::None => Attributes::new_root(&METADATA, &values),
-        };
-        self.tenzr.on_new_span(&span, id, context.clone());
-        self.tenzr.on_enter(id, context);
-    }
-
     /// Begins a span for this entry, unless the entry is to stay hidden.
     fn enter_named(&self, role: Role, named: Arc<Named>, entry: &mut Entry, context: Context<'_>) {
+        let Some(runs) = Runs::of(&self.tenzr) else {
+            return;
+        };
         let is_held_by_task = role == Role::System && stack::pool() == Some(Pool::Background);
         if is_held_by_task || named.is_entered.swap(true, Ordering::Acquire) {
             return;
@@ -238,28 +184,59 @@ impl FrameLayer {
             // A span ends at its last exit, so this makes the frame last until its rendering ends.
             self.tenzr.on_enter(&frame.id, context.clone());
         }
-        let number =
-            (role == Role::Frame).then(|| self.frames_begun.fetch_add(1, Ordering::Relaxed));
-        self.begin(&entry.id, &named.span_name, parent, number, context);
+        let run = runs.begin(&entry.id, &named.span_name, &METADATA, parent);
+        self.tenzr.on_enter(&entry.id, context);
+        if role == Role::Frame {
+            let number = self.frames_begun.fetch_add(1, Ordering::Relaxed);
+            runs.set_attribute(&entry.id, "bevy.frame", number);
+        }
         if let (Role::Schedule, Some(driver)) = (role, entry.driver) {
-            let id = entry.id.clone();
-            lock(&self.shared.schedules).begin(Arc::clone(&named.name), Run { id, driver });
+            let (id, log) = (entry.id.clone(), entry.log.clone());
+            let run = Run { id, driver, log };
+            lock(&self.shared.schedules).begin(Arc::clone(&named.name), run);
         }
         entry.inside = match (role, &*named.name) {
             (Role::App, "RenderExtractApp") => Inside::AnyTask,
             _ => Inside::Own,
         };
-        entry.exit = Exit::End(role, named);
+        entry.exit = Exit::End(role, named, run);
     }
 
-    fn exit_named(&self, role: Role, named: &Named, id: &Id, context: Context<'_>) {
-        if role == Role::Schedule {
-            lock(&self.shared.schedules).end(id);
+    fn exit_named(&self, entry: &Entry, context: Context<'_>) {
+        let (Exit::End(role, named, run), Some(runs)) = (&entry.exit, Runs::of(&self.tenzr)) else {
+            return;
+        };
+        match role {
+            Role::Frame => return,
+            Role::Schedule => lock(&self.shared.schedules).end(&entry.id),
+            _ => {}
         }
-        if role != Role::Frame {
-            self.tenzr.on_exit(id, context.clone());
-            self.tenzr.on_close(id.clone(), context);
-            named.is_entered.store(false, Ordering::Release);
+        self.tenzr.on_exit(&entry.id, context);
+        let threshold = match (role, &entry.log) {
+            (Role::App, _) | (_, None) => Duration::ZERO,
+            _ => self.system_threshold,
+        };
+        let ended = runs.end(run, threshold);
+        named.is_entered.store(false, Ordering::Release);
+        let (Some((length, held)), Some(log)) = (ended, &entry.log) else {
+            return;
+        };
+        let is_work = matches!(role, Role::System | Role::Commands);
+        let own_time = length.saturating_sub(entry.inner_time);
+        // A system that runs a schedule only waits for that schedule's systems.
+        if is_work && !entry.has_schedule {
+            log.note_growth(named, named.note_run(own_time));
+        }
+        stack::change_outer_run(|outer| {
+            outer.inner_time += if is_work { length } else { entry.inner_time };
+            outer.has_schedule |= *role == Role::Schedule || entry.has_schedule;
+        });
+        if let Some(run) = held {
+            log.add_short(Short {
+                named: Arc::clone(named),
+                run,
+                own_time: is_work.then_some(own_time),
+            });
         }
     }
 
@@ -268,6 +245,9 @@ impl FrameLayer {
     fn leave_frame(&self, frame: Arc<Frame>, context: Context<'_>) {
         self.tenzr.on_exit(&frame.id, context.clone());
         if let Some(frame) = Arc::into_inner(frame) {
+            if let Some(runs) = Runs::of(&self.tenzr) {
+                summary::finish_frame(runs, &frame.id, &frame.log, &self.history);
+            }
             self.tenzr.on_close(frame.id.clone(), context);
         }
     }
@@ -322,13 +302,7 @@ impl Layer<Registry> for FrameLayer {
 
     fn on_enter(&self, id: &Id, context: Context<'_>) {
         let Some(span) = context.span(id) else { return };
-        let mut entry = Entry {
-            id: id.clone(),
-            inside: Inside::Hidden,
-            driver: stack::driver(),
-            frame: None,
-            exit: Exit::Nothing,
-        };
+        let mut entry = stack::entry_for(id.clone());
         match Role::of(span.metadata()) {
             Role::Ignored => return,
             Role::Hidden => {}
@@ -354,7 +328,7 @@ impl Layer<Registry> for FrameLayer {
         match entry.exit {
             Exit::Nothing => {}
             Exit::Leave => self.tenzr.on_exit(id, context.clone()),
-            Exit::End(role, named) => self.exit_named(role, &named, id, context.clone()),
+            Exit::End(..) => self.exit_named(&entry, context.clone()),
         }
         if let Some(frame) = entry.frame {
             self.leave_frame(frame, context);

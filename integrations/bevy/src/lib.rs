@@ -9,7 +9,9 @@
 //!     .run();
 //! ```
 //!
-//! An app makes hundreds of spans in each frame, so keep only the slow frames:
+//! Systems that take under 100 µs are summed up on the frame's span. A frame that takes twice as long as
+//! usual has all of them as spans, and its first child names the system that slowed it. To export only the
+//! frames above a length of your choice:
 //!
 //! ```sh
 //! OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 TENZR_KEEP_SLOWER_THAN_MS=50 cargo run
@@ -17,6 +19,7 @@
 //!
 //! ```text
 //! frame                                       bevy.frame = 200
+//! ├─ slowed by: game::find_paths
 //! ├─ main app
 //! │  └─ … schedule: Update
 //! │       └─ system: game::find_paths
@@ -40,11 +43,13 @@
 
 mod frames;
 mod group_log;
+mod named;
 mod plugin;
 mod renderer;
 mod role;
 mod schedules;
 mod stack;
+mod summary;
 #[cfg(test)]
 mod tests;
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use bevy_app::{App, AppLabel, Plugin, PluginGroup, PluginGroupBuilder, SubApp};
 use bevy_ecs::resource::Resource;
@@ -44,6 +45,7 @@ pub struct TenzrPlugin {
     /// `None` leaves the group's own.
     render: Option<RenderPlugin>,
     gpu: GpuTracerConfig,
+    system_threshold: Duration,
     shared: Arc<Shared>,
 }
 
@@ -70,6 +72,7 @@ impl TenzrPlugin {
             log: LogPlugin::default(),
             render: None,
             gpu: renderer::default_config(),
+            system_threshold: Duration::from_micros(100),
             shared: Arc::default(),
         }
     }
@@ -91,6 +94,15 @@ impl TenzrPlugin {
     /// sets a threshold, a budget or a cap.
     pub fn gpu(self, gpu: GpuTracerConfig) -> Self {
         Self { gpu, ..self }
+    }
+
+    /// Sets how long a system must run to have a span of its own in a frame that is not slow. The
+    /// default is 100 µs, and zero gives every system a span.
+    pub fn system_threshold(self, system_threshold: Duration) -> Self {
+        Self {
+            system_threshold,
+            ..self
+        }
     }
 
     /// Returns `group` with this plugin added, in the place of its `LogPlugin`.
@@ -147,7 +159,7 @@ impl Plugin for TenzrPlugin {
             .take();
         let Some(layer) = layer else { return };
         app.insert_resource(PendingLayers {
-            frames: FrameLayer::new(layer, Arc::clone(&self.shared)),
+            frames: FrameLayer::new(layer, Arc::clone(&self.shared), self.system_threshold),
             custom: self.log.custom_layer,
         });
         let log = LogPlugin {

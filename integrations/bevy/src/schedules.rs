@@ -3,22 +3,24 @@
 //! The thread does not say. Both worlds share one pool, and a thread that waits inside one frame
 //! runs the other frame's systems meanwhile. So a system is looked up by its name.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
 
 use bevy_ecs::schedule::{InternedScheduleLabel, Schedules};
 use bevy_ecs::world::World;
+use bevy_platform::collections::HashMap;
 use tracing_core::span::Id;
 
+use crate::summary::FrameLog;
+
 /// One run of a schedule, which has begun and not ended.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub(crate) struct Run {
     pub id: Id,
     pub driver: ThreadId,
+    pub log: Option<Arc<FrameLog>>,
 }
 
-#[derive(Debug, PartialEq)]
 pub(crate) enum Place {
     In(Run),
     /// No schedule has it, so its caller runs it directly: an observer, a one-shot or a condition.
@@ -136,6 +138,7 @@ mod tests {
         Run {
             id: Id::from_u64(id),
             driver: thread::spawn(|| thread::current().id()).join().unwrap(),
+            log: None,
         }
     }
 
@@ -159,16 +162,19 @@ mod tests {
         index.add(&"Update".into(), "shared");
         index.add(&"Render".into(), "shared");
         let usual = OnceLock::new();
-        assert_eq!(index.place("observer", &usual), Place::Unscheduled);
-        assert_eq!(index.place("shared", &usual), Place::Unknown);
+        assert!(matches!(
+            index.place("observer", &usual),
+            Place::Unscheduled
+        ));
+        assert!(matches!(index.place("shared", &usual), Place::Unknown));
 
         index.begin("Update".into(), main.clone());
         index.begin("Render".into(), render.clone());
-        assert_eq!(index.place("shared", &usual), Place::Unknown);
+        assert!(matches!(index.place("shared", &usual), Place::Unknown));
 
         index.end(&render.id);
-        assert_eq!(index.place("shared", &usual), Place::In(main.clone()));
+        assert!(matches!(index.place("shared", &usual), Place::In(run) if run.id == main.id));
         index.begin("Render".into(), render);
-        assert_eq!(index.place("shared", &usual), Place::In(main));
+        assert!(matches!(index.place("shared", &usual), Place::In(run) if run.id == main.id));
     }
 }

@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::thread::ThreadId;
+use std::time::Duration;
 
 use tracing_core::span::Id;
 
 use crate::frames::{Exit, Frame};
+use crate::summary::FrameLog;
 
 /// Whose work a span is, if it begins directly inside an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +29,12 @@ pub(crate) struct Entry {
     pub driver: Option<ThreadId>,
     /// Set on the outermost entry of each part of a frame.
     pub frame: Option<Arc<Frame>>,
+    /// That of the frame which this is part of.
+    pub log: Option<Arc<FrameLog>>,
+    /// The time of the systems that have run inside it, on this thread.
+    pub inner_time: Duration,
+    /// Whether a schedule has run inside it.
+    pub has_schedule: bool,
     pub exit: Exit,
 }
 
@@ -76,8 +84,29 @@ pub(crate) fn inside() -> Option<Inside> {
     with_entries(|entries| Some(entries.last()?.inside))
 }
 
-pub(crate) fn driver() -> Option<ThreadId> {
-    with_entries(|entries| entries.last()?.driver)
+/// A hidden entry, in the same part of a frame as this thread's innermost one.
+pub(crate) fn entry_for(id: Id) -> Entry {
+    let outer = with_entries(|entries| entries.last().map(|it| (it.driver, it.log.clone())));
+    let (driver, log) = outer.unwrap_or_default();
+    Entry {
+        id,
+        inside: Inside::Hidden,
+        driver,
+        frame: None,
+        log,
+        inner_time: Duration::ZERO,
+        has_schedule: false,
+        exit: Exit::Nothing,
+    }
+}
+
+/// Changes the innermost entry for which a run was begun.
+pub(crate) fn change_outer_run(change: impl FnOnce(&mut Entry)) {
+    with_entries(|entries| {
+        let is_run = |entry: &&mut Entry| matches!(entry.exit, Exit::End(..));
+        change(entries.iter_mut().rfind(is_run)?);
+        Some(())
+    });
 }
 
 /// The frame that this thread drives.
