@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support.process import ROOT, passed, run
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 DOCTESTS = ROOT / "src/manual.rs"
 
 CODE_BLOCK = re.compile(r"^```(\S*)\n.*?^```$", re.MULTILINE | re.DOTALL)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A new project runs the README's code, and `cargo install` gives a command that works."""
+"""A new project runs the README's code and the manual's scopes, and `cargo install` works."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ PARENTS = {
 }
 
 
-def blocks(language: str) -> list[str]:
-    return re.findall(rf"^```{language}\n(.*?)^```", README, re.MULTILINE | re.DOTALL)
+def blocks(language: str, page: str = README) -> list[str]:
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 
 def git_url() -> str:
@@ -57,7 +57,8 @@ def unpack_package() -> Path:
 
 def readme_runs(jaeger: Jaeger, name: str, dependencies: str) -> Project:
     sources = {"main.rs": (PROGRAMS / "readme.rs").read_text()}
-    for snippet in blocks("rust"):
+    guide = blocks("rust", (ROOT / "docs/engines.md").read_text())
+    for snippet in blocks("rust") + [it for it in guide if "\npub fn " in it]:
         [function] = re.findall(r"^pub fn (\w+)", snippet, re.MULTILINE)
         assert f"mod {function};" in sources["main.rs"], f"nothing calls the README's {function}"
         sources[f"{function}.rs"] = snippet
