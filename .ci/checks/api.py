@@ -22,6 +22,7 @@ LAYER = {"tracing_core", "tracing_subscriber"}
 ALLOWED = {
     "": {"tenzr", "core", "alloc", "std"},
     "tenzr::TenzrLayer": LAYER,
+    "tenzr::WithTraceIds": LAYER,
     "tenzr::Builder::event_level": {"tracing_core"},
     "tenzr::nvtx::NvtxLayer": LAYER,
     "tenzr::roctx::RoctxLayer": LAYER,

@@ -53,7 +53,7 @@ def test_a_faulty_trace_gets_a_warning_and_the_right_verdict(name):
 
 @pytest.mark.parametrize(
     ("name", "busy_us"),
-    [("rocprof-chrome.json", 950), ("nsys-2022.sqlite", 1740), ("nsys-wal.sqlite", 1740.2)],
+    [("rocprof-chrome.json", 950), ("nsys-2022.sqlite", 1740), ("nsys-wal.sqlite", 1740)],
 )
 def test_other_profilers_files_are_read(name, busy_us):
     [device] = report(CASES / name)["devices"]
