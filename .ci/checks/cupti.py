@@ -5,6 +5,7 @@ replays published H100 traces through the real walker of records, with the right
 
 from __future__ import annotations
 
+import json
 import secrets
 import subprocess
 import sys
@@ -79,8 +80,21 @@ def check_replay(tenzr: str, jaeger: Jaeger, folder: Path, cupti: Path, work: li
     return len(work)
 
 
+def check_forked_worker(tenzr: str) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        cuda.build_mocks(folder)
+        program = (sys.executable, cuda.PROGRAMS / "forked_worker.py")
+        settings = environment(LD_LIBRARY_PATH=name, OTEL_TRACES_EXPORTER="none")
+        run(tenzr, "run", "--cuda", "-o", folder / "run.json", "--", *program, env=settings)
+        report = json.loads(run(tenzr, "report", "--json", folder / "run.json"))
+    assert (report["kernels"][0]["count"], report["lost_records"]) == (5, 5), report
+    passed("a worker that ends with os._exit sends its last records, and the file counts its losses")
+
+
 def main() -> None:
     tenzr = run("bash", "-c", 'source scripts/lib/common.sh; build_programs; echo "$tenzr"').strip()
+    check_forked_worker(tenzr)
     cuptis = {version: install(version) for version in RELEASES}
     for cupti in cuptis.values():
         check_refusal(tenzr, cupti)

@@ -18,6 +18,7 @@ mod devices;
 mod hooks;
 mod launches;
 mod outbox;
+mod python_exit;
 mod records;
 mod sender;
 mod session;
@@ -40,6 +41,7 @@ extern "C" fn InitializeInjection() -> c_int {
             Ok(cupti) => {
                 hooks::install(cupti);
                 sender::start();
+                python_exit::install();
             }
             Err(why) => sender::report_refusal(&why),
         }

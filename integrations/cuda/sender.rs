@@ -114,7 +114,7 @@ fn send(state: &mut State, news: &News) -> bool {
 }
 
 #[unsafe(export_name = "tenzr_finish_cuda")]
-extern "C" fn finish() {
+pub extern "C" fn finish() {
     if !is_running() {
         return;
     }

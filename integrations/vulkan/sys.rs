@@ -77,6 +77,9 @@ pub fn program_name() -> Arc<str> {
 pub struct Library(usize);
 
 impl Library {
+    /// glibc's `RTLD_DEFAULT`.
+    pub const ALL_LOADED: Self = Self(0);
+
     pub fn open(path: &CStr) -> Option<Self> {
         // SAFETY: the path is a C string, and names one of NVIDIA's libraries.
         let handle = unsafe { dlopen(path.as_ptr(), RTLD_LAZY) };

@@ -1,5 +1,7 @@
 //! Turns the pipeline's records into the events of a trace.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 
 use super::json::{self, MAX_NS, put, put_float, put_key};
@@ -27,7 +29,7 @@ impl TraceRecorder {
 
     /// Sets how many records have been lost in all, by cause.
     pub fn set_lost(&mut self, counts: &[(String, u64)]) {
-        self.0.output.lost(counts);
+        self.0.set_lost(counts);
     }
 
     pub fn finish(mut self) -> Trace {
@@ -50,6 +52,9 @@ pub(super) struct Recorder<O> {
     async_track: Option<u32>,
     arrows: u64,
     attributes: Vec<u8>,
+    /// What the sink has lost, and what the producers have said that they lost.
+    lost_by_sink: Vec<(String, u64)>,
+    lost_by_producers: BTreeMap<&'static str, u64>,
 }
 
 impl<O: Output> Recorder<O> {
@@ -64,12 +69,25 @@ impl<O: Output> Recorder<O> {
             async_track: None,
             arrows: 0,
             attributes: Vec::new(),
+            lost_by_sink: Vec::new(),
+            lost_by_producers: BTreeMap::new(),
         }
     }
 
     pub fn batch(&mut self, batch: &Batch) {
         batch.spans().for_each(|span| self.span(span));
         batch.notes().iter().for_each(|note| self.note(note));
+    }
+
+    pub fn set_lost(&mut self, counts: &[(String, u64)]) {
+        self.lost_by_sink = counts.to_vec();
+        self.output.lost(&self.all_lost());
+    }
+
+    fn all_lost(&self) -> Vec<(String, u64)> {
+        let others = self.lost_by_producers.iter();
+        let others = others.map(|(cause, count)| (cause.to_string(), *count));
+        self.lost_by_sink.iter().cloned().chain(others).collect()
     }
 
     /// Has each thread and stream get a new track with its next record.
@@ -279,6 +297,10 @@ impl<O: Output> Recorder<O> {
                     .sample(group, &sample.name, time(sample.time_ns), sample.value);
             }
             Note::Sample(_) => {}
+            Note::Lost(cause, count) => {
+                *self.lost_by_producers.entry(cause).or_default() += count;
+                self.output.lost(&self.all_lost());
+            }
             Note::Name(named, name) => {
                 let known = self.names.get(named);
                 if known == Some(name) {

@@ -40,6 +40,9 @@ pub(crate) enum Note {
     Sample(Sample),
     /// The pipeline remembers names, and repeats them to a sink that is attached later.
     Name(Named, String),
+    /// So many more records never reached the pipeline, for this cause.
+    #[cfg_attr(not(run_receiver), allow(dead_code))]
+    Lost(&'static str, u64),
 }
 
 /// One reading of a counter.
@@ -60,7 +63,7 @@ impl Note {
     pub(super) fn time_ns_mut(&mut self) -> Option<&mut u64> {
         match self {
             Self::Instant { time_ns, .. } | Self::Sample(Sample { time_ns, .. }) => Some(time_ns),
-            Self::Name(..) => None,
+            Self::Name(..) | Self::Lost(..) => None,
         }
     }
 
@@ -70,6 +73,7 @@ impl Note {
             + match self {
                 Self::Instant { name, .. } | Self::Name(_, name) => name.capacity(),
                 Self::Sample(it) => it.name.len() + it.source.capacity() + it.attributes.capacity(),
+                Self::Lost(..) => 0,
             }
     }
 }

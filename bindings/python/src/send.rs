@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use tenzr::format::{SendOptions, Trace};
 
 use crate::context::Context;
-use crate::error::raise;
+use crate::error::{raise, unsigned};
 use crate::pipeline::{blocking, say};
 
 /// Returns the id of the trace that it went into.
@@ -16,7 +16,7 @@ pub fn send_file(
     py: Python<'_>,
     path: PathBuf,
     name: String,
-    max_spans: Option<usize>,
+    max_spans: Option<i128>,
 ) -> PyResult<String> {
     let context = Context::get(py)?;
     let pipeline = context.pipeline()?;
@@ -25,7 +25,8 @@ pub fn send_file(
             "there is nowhere to send the profile; set OTEL_EXPORTER_OTLP_ENDPOINT before tenzr's first use",
         ));
     }
-    let mut options = SendOptions::new(name).max_spans(max_spans.unwrap_or(usize::MAX));
+    let max_spans = max_spans.map_or(Ok(usize::MAX), |it| unsigned("max_spans", it))?;
+    let mut options = SendOptions::new(name).max_spans(max_spans);
     if let Some(parent) = context.parent() {
         options = options.traceparent(&parent.traceparent()).map_err(raise)?;
     }

@@ -63,6 +63,17 @@ impl ProfileSummary {
                         Profile fewer steps, or without graphs.";
             advice.push(plain(text.into()));
         }
+        let seems_idle = |(cause, _): &(Bottleneck, f64)| {
+            matches!(cause, Bottleneck::Idle | Bottleneck::Synchronization)
+        };
+        if self.lost_records > 0
+            && !self.devices.is_empty()
+            && self.parts().first().is_some_and(seems_idle)
+        {
+            let text = "Some records are missing from this trace, so the GPU may have been busy in \
+                        some of that time.";
+            advice.push(plain(text.into()));
+        }
         advice.extend(self.collective_hint().map(plain));
         advice.extend(self.timeline_note().map(plain));
         advice.extend(

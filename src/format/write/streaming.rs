@@ -11,7 +11,6 @@ use flate2::write::GzEncoder;
 use super::chrome::{ChromeWriter, TRAILER, loss_event, with_run_stamp};
 use super::claim::{Claim, Obstacle, claim, claim_again};
 use super::{CHUNK_BYTES, is_gzip};
-use crate::format::Output;
 use crate::format::records::Recorder;
 use crate::record::Batch;
 use crate::sys::clock;
@@ -148,7 +147,7 @@ impl TraceFile {
     /// Sets how many records have been lost in all, by cause. It works after a failed write too.
     pub fn set_lost(&mut self, counts: &[(String, u64)]) {
         if self.failure.is_none() {
-            self.recorder.output.lost(counts);
+            self.recorder.set_lost(counts);
         } else if let State::Growing { length, has_events } = self.state {
             // The first failure has been reported, and there is nobody else to tell of this one.
             let _ = self
