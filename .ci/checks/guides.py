@@ -42,7 +42,8 @@ set -e
 serve() {
     local url=$1 && shift
     sleep infinity | "$@" &
-    until curl -fs -o /dev/null "$url"; do kill -0 $! && sleep 0.2 || exit; done
+    server=$!
+    until curl -fs -o /dev/null "$url"; do kill -0 $server && sleep 0.2 || exit; done
 }
 # Gives `tenzr top` and `tenzr capture` something to see.
 keep_busy() {
@@ -76,6 +77,8 @@ def script(page: str, jaeger: Jaeger) -> str:
         elif "--proxy" in line:
             line = f"serve http://127.0.0.1:8080/health {line}\n"
             line += "keep_busy http://127.0.0.1:8080/completion"
+        # This user may have other runs.
+        line = re.sub(r"^tenzr (top|capture)", r"tenzr \1 $server", line)
         line = line.replace("tenzr hardware", "tenzr hardware --once")
         # The model has no tokenizer.
         lines.append(line.replace('"Hello"', "[1, 2]").replace("curl ", "curl -fsS "))
