@@ -89,7 +89,7 @@ def check_forked_worker(tenzr: str) -> None:
         run(tenzr, "run", "--cuda", "-o", folder / "run.json", "--", *program, env=settings)
         report = json.loads(run(tenzr, "report", "--json", folder / "run.json"))
     assert (report["kernels"][0]["count"], report["lost_records"]) == (5, 5), report
-    passed("a worker that ends with os._exit sends its last records, and the file counts its losses")
+    passed("a worker that ends with os._exit sends its records, and the file counts its losses")
 
 
 def main() -> None:
