@@ -120,12 +120,13 @@ impl ProfileSummary {
 
     /// Whether the busy time may be too low.
     pub(super) fn misses_any_work(&self) -> bool {
-        let lacking = self
-            .judged
-            .set_aside
-            .iter()
-            .filter(|it| it.reason == Reason::MissingWork);
-        self.lost_records > 0 || lacking.map(|it| it.total_us).sum::<f64>() > self.run_us() / 100.0
+        self.lost_records > 0 || self.set_aside_us(Reason::MissingWork) > self.run_us() / 100.0
+    }
+
+    /// The time that is not judged for this reason.
+    pub(super) fn set_aside_us(&self, reason: Reason) -> f64 {
+        let part = self.judged.set_aside.iter().find(|it| it.reason == reason);
+        part.map_or(0.0, |it| it.total_us)
     }
 
     /// The [busiest](Self::busiest) device, within the time that is judged.

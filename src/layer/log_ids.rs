@@ -87,11 +87,9 @@ fn span_of(event: &Event<'_>) -> Option<SpanContext> {
     }
     let handle = Handle::current()?;
     let spans = handle.spans();
-    let peek = |key| spans.peek(key);
     let span = match event.parent() {
-        Some(parent) => spans.find_nearest(parent.into(), peek),
-        None => (spans.foreign_parent())
-            .or_else(|| spans.find_current(|| spans.registrys_current(), peek)),
+        Some(parent) => spans.find_nearest(parent.into(), |key| spans.peek(key)),
+        None => spans.peek_current(),
     };
     span.filter(SpanContext::is_span)
 }

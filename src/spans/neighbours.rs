@@ -47,7 +47,7 @@ impl OpenSpans {
     /// The current span of the library that this pipeline [follows](Neighbours::follow), unless
     /// this thread has entered a range since that span became current.
     #[inline]
-    pub(crate) fn foreign_parent(&self) -> Option<SpanContext> {
+    pub(super) fn foreign_parent(&self) -> Option<SpanContext> {
         let foreign = self.neighbours.foreign.get()?(self)?;
         let is_covered = self.find_entered(Some).is_some_and(|innermost| {
             let entry = (innermost, foreign.span_id);

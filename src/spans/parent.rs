@@ -78,6 +78,12 @@ impl OpenSpans {
         Some(context.up_to_date())
     }
 
+    /// As [`current_parent`](Self::current_parent), but it only [peeks](Self::peek).
+    pub(crate) fn peek_current(&self) -> Option<SpanContext> {
+        let own = || self.find_current(|| self.registrys_current(), |key| self.peek(key));
+        self.foreign_parent().or_else(own)
+    }
+
     /// The context of an open span as it is now. A remote parent can still change its ids.
     pub(crate) fn peek(&self, key: SpanKey) -> Option<SpanContext> {
         let context = self.with_slot(key, |slot| Some(slot.lock_as(key)?.record.context()))?;

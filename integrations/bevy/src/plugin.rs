@@ -1,7 +1,7 @@
 //! The plugin, and its hooks in the main world and the render world.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bevy_app::{App, AppLabel, Plugin, PluginGroup, PluginGroupBuilder, SubApp};
@@ -9,6 +9,7 @@ use bevy_ecs::resource::Resource;
 use bevy_log::{BoxedLayer, LogPlugin, error, warn};
 use bevy_render::pipelined_rendering::RenderExtractApp;
 use bevy_render::{RenderApp, RenderPlugin};
+use tenzr::__internal::lock;
 use tenzr::TenzrLayer;
 use tenzr::wgpu_30::GpuTracerConfig;
 use tracing_subscriber::Layer;
@@ -152,11 +153,7 @@ impl Plugin for TenzrPlugin {
                  use `add_plugins(TenzrPlugin::default().add_to(DefaultPlugins))`"
             );
         }
-        let layer = self
-            .layer
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        let layer = lock(&self.layer).take();
         let Some(layer) = layer else { return };
         app.insert_resource(PendingLayers {
             frames: FrameLayer::new(layer, Arc::clone(&self.shared), self.system_threshold),

@@ -59,7 +59,7 @@ pub(super) fn total(sides: Sides, unit: Unit) -> Change {
         of_whole_runs(
             sides,
             unit,
-            |run| run.run_us() - late_rank_us(run),
+            |run| run.run_us() - run.set_aside_us(Reason::LateRank),
             |run| run.samples.elapsed_parts_us.clone(),
         )
     };
@@ -85,19 +85,11 @@ pub(super) fn busy(sides: Sides, unit: Unit) -> Change {
         of_whole_runs(
             sides,
             unit,
-            |run| busy_us(run) - late_rank_us(run),
+            |run| busy_us(run) - run.set_aside_us(Reason::LateRank),
             |run| run.samples.busy_parts_us.clone(),
         )
     };
     totals("GPU busy time", sides, unit, busy_us).with(estimate)
-}
-
-/// The waits for a rank that started late, which say nothing of the program.
-fn late_rank_us(run: &ProfileSummary) -> f64 {
-    let parts = run.judged.set_aside.iter();
-    sum(parts
-        .filter(|it| it.reason == Reason::LateRank)
-        .map(|it| it.total_us))
 }
 
 fn has_several_steps(sides: Sides, unit: Unit) -> bool {
