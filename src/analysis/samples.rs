@@ -39,10 +39,19 @@ pub(super) struct Samples {
     pub elapsed_parts_us: Vec<f64>,
     /// And how long its work takes.
     pub busy_parts_us: Vec<f64>,
+    /// If it has parts, how long it lasts after the first, which stands for its start-up. Waits for a
+    /// late rank do not count.
+    pub after_start_up_us: Option<f64>,
     /// The time of the work in which one event stands for several kernels.
     pub grouped_us: f64,
     /// The duration of every request.
     pub requests_us: Vec<f64>,
+}
+
+/// When the second part of a run begins, if it has parts.
+pub(super) fn end_of_start_up_ns(lineage: &Lineage) -> Option<i64> {
+    let count = Some(lineage.work().count()).filter(|&count| count >= LEAST_WORK)?;
+    Some(lineage.work().nth(count / PARTS)?.1.start_ns)
 }
 
 impl Samples {

@@ -9,7 +9,7 @@ use super::own_time::OwnTimes;
 use super::rank_table::Ranks;
 use super::ranks::{self, Member};
 use super::requests::requests;
-use super::samples::Samples;
+use super::samples::{Samples, end_of_start_up_ns};
 use super::steady::{Reason, Steady};
 use super::steps::steps;
 use super::stretches::{Stretches, length_ns};
@@ -99,8 +99,10 @@ pub(super) fn summarize(lineage: &Lineage, late_ranks_ns: &[Range<i64>]) -> Prof
     let late = late
         .iter()
         .map(|it| run.start + it.start..run.start + it.end);
-    let late = Vec::from_iter(late);
-    summary.judged = judge(lineage, &own_times, steady, late);
+    let late = Stretches::from_iter(late);
+    summary.samples.after_start_up_us = end_of_start_up_ns(lineage)
+        .map(|from_ns| us(Stretches::of(from_ns..run.end).without(&late).total_ns()));
+    summary.judged = judge(lineage, &own_times, steady, &late);
     summary
 }
 
@@ -149,9 +151,9 @@ fn judge(
     lineage: &Lineage,
     own_times: &OwnTimes,
     mut steady: Steady,
-    late_ranks_ns: Vec<Range<i64>>,
+    late_ranks: &Stretches,
 ) -> Judged {
-    steady.leave_out(Reason::LateRank, late_ranks_ns);
+    steady.leave_out(Reason::LateRank, late_ranks.iter());
     let unknown = steady.unknown.clone();
     let unknown_ns = steady.leave_out(Reason::MissingWork, unknown.iter());
     let is_whole_run = steady.set_aside.is_empty();

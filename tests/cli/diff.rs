@@ -162,6 +162,29 @@ fn a_stall_is_not_a_slower_kernel_but_a_steady_loss_is_one_despite_stalls() {
 }
 
 #[test]
+fn a_slow_start_up_is_no_regression_without_steps_but_a_slower_loop_is() {
+    // The host loads for a while, and pauses after the first kernel, as it does to compile the next.
+    let run = |load_us: u32, compile_us: u32, period_us: u32| {
+        let kernels = (0..400).map(|at| {
+            let start_us = load_us + at.min(1) * compile_us + at * period_us;
+            ("kernel", "gemm", start_us, start_us + 100)
+        });
+        let events = [("op", "load", 0, load_us)].into_iter().chain(kernels);
+        chrome(&Vec::from_iter(events))
+    };
+    let total = |new: String| {
+        let ran = diff(&run(10_000, 0, 200), &new, &["--json"]);
+        (
+            ran.code,
+            ran.json()["total"]["change_pct"].as_f64().unwrap().round(),
+        )
+    };
+    assert_eq!(total(run(900_000, 0, 200)), (0, 0.0));
+    assert_eq!(total(run(10_000, 900_000, 200)), (0, 0.0));
+    assert_eq!(total(run(10_000, 0, 300)), (1, 50.0));
+}
+
+#[test]
 fn several_runs_on_a_side_tell_one_slow_run_from_a_change() {
     let folder = tempfile::tempdir().unwrap();
     let side = |name: &str, times_us: [u32; 3]| {

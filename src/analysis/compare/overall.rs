@@ -56,10 +56,16 @@ pub(super) fn total(sides: Sides, unit: Unit) -> Change {
     let estimate = if has_several_steps(sides, unit) {
         estimate_of(sides, step_periods_us)
     } else {
+        let mut runs = sides.iter().copied().flatten();
+        let skips_start_up =
+            unit == Unit::Run && runs.all(|run| run.samples.after_start_up_us.is_some());
         of_whole_runs(
             sides,
             unit,
-            |run| run.run_us() - run.set_aside_us(Reason::LateRank),
+            |run| match run.samples.after_start_up_us {
+                Some(time_us) if skips_start_up => time_us,
+                _ => run.run_us() - run.set_aside_us(Reason::LateRank),
+            },
             |run| run.samples.elapsed_parts_us.clone(),
         )
     };
