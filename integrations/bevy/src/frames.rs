@@ -20,7 +20,7 @@ use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Dispatch, Event, Interest, Kind, Level, Metadata, identify_callsite};
 use tracing_subscriber::{Layer, Registry};
 
-use crate::named::Named;
+use crate::named::{Named, NamedSpans};
 use crate::role::Role;
 use crate::schedules::{Place, Run, ScheduleIndex, ScheduleReader};
 use crate::stack::{self, Entry, Inside, Pool};
@@ -60,7 +60,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub fn read_schedules(&self, reader: &mut ScheduleReader, world: &World) {
         for (label, system) in reader.read_changes(world) {
-            lock(&self.schedules).add(&label, &system);
+            lock(&self.schedules).add(label, &system);
         }
     }
 
@@ -85,6 +85,7 @@ pub(crate) enum Exit {
 pub(crate) struct FrameLayer {
     tenzr: TenzrLayer,
     shared: Arc<Shared>,
+    named: NamedSpans,
     frames_begun: AtomicU64,
     history: History,
     system_threshold: Duration,
@@ -97,6 +98,7 @@ impl FrameLayer {
         Self {
             tenzr,
             shared,
+            named: NamedSpans::default(),
             frames_begun: AtomicU64::new(0),
             history: History::default(),
             system_threshold,
@@ -135,21 +137,21 @@ impl FrameLayer {
                 entry.driver = Some(thread::current().id());
                 entry.frame = Some(Arc::new(Frame {
                     id: entry.id.clone(),
-                    log: Arc::clone(entry.log.insert(Arc::default())),
+                    log: Arc::clone(entry.log.insert(Arc::new(FrameLog::new()))),
                     _span: tracing::Span::current(),
                 }));
                 Some(Parent::None)
             }
-            Role::App if entry.driver.is_none() && &*named.name == "RenderApp" => {
+            Role::App if entry.driver.is_none() && named.name == "RenderApp" => {
                 let frame = lock(&self.shared.extracted).take()?;
                 entry.driver = Some(thread::current().id());
                 entry.log = Some(Arc::clone(&frame.log));
                 Some(Parent::Span(entry.frame.insert(frame).id.clone()))
             }
-            Role::App if &*named.name == "TenzrWatcher" => None,
+            Role::App if named.name == "TenzrWatcher" => None,
             Role::App | Role::Schedule => entry.driver.map(|_| Parent::Current),
             Role::System => {
-                let place = lock(&self.shared.schedules).place(&named.name, &named.usual_driver);
+                let place = lock(&self.shared.schedules).place(named.key, &named.usual_driver);
                 match place {
                     Place::In(run) => {
                         entry.driver = Some(run.driver);
@@ -193,7 +195,7 @@ impl FrameLayer {
         if let (Role::Schedule, Some(driver)) = (role, entry.driver) {
             let (id, log) = (entry.id.clone(), entry.log.clone());
             let run = Run { id, driver, log };
-            lock(&self.shared.schedules).begin(Arc::clone(&named.name), run);
+            lock(&self.shared.schedules).begin(named.key, run);
         }
         entry.inside = match (role, &*named.name) {
             (Role::App, "RenderExtractApp") => Inside::AnyTask,
@@ -277,12 +279,7 @@ impl Layer<Registry> for FrameLayer {
                     stored.extensions_mut().replace(LeftOut);
                 }
             }
-            role => {
-                let named = Arc::new(Named::new(span, role));
-                if let Some(stored) = context.span(id) {
-                    stored.extensions_mut().replace(named);
-                }
-            }
+            role => self.named.add(id, Named::new(span, role)),
         }
     }
 
@@ -312,8 +309,7 @@ impl Layer<Registry> for FrameLayer {
                 (entry.inside, entry.exit) = (Inside::Own, Exit::Leave);
             }
             role => {
-                let named = span.extensions().get::<Arc<Named>>().cloned();
-                if let Some(named) = named {
+                if let Some(named) = self.named.get(id) {
                     self.enter_named(role, named, &mut entry, context.clone());
                 }
             }
@@ -337,6 +333,13 @@ impl Layer<Registry> for FrameLayer {
 
     /// tenzr passes over a span that it was not told of, or that has ended already.
     fn on_close(&self, id: Id, context: Context<'_>) {
+        if context
+            .metadata(&id)
+            .map(Role::of)
+            .is_some_and(Role::is_named)
+        {
+            self.named.remove(&id);
+        }
         self.tenzr.on_close(id, context);
     }
 

@@ -49,6 +49,11 @@ impl Role {
         Self::from_names(span.target(), span.name())
     }
 
+    /// Whether this layer begins such a span at each entry.
+    pub fn is_named(self) -> bool {
+        !matches!(self, Self::Ordinary | Self::Hidden | Self::Ignored)
+    }
+
     fn from_names(target: &str, name: &str) -> Self {
         let Some(path) = target.strip_prefix("bevy_") else {
             return Self::Ordinary;

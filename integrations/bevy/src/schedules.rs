@@ -9,8 +9,10 @@ use std::thread::ThreadId;
 use bevy_ecs::schedule::{InternedScheduleLabel, Schedules};
 use bevy_ecs::world::World;
 use bevy_platform::collections::HashMap;
+use smallvec::SmallVec;
 use tracing_core::span::Id;
 
+use crate::named::NameKey;
 use crate::summary::FrameLog;
 
 /// One run of a schedule, which has begun and not ended.
@@ -31,22 +33,22 @@ pub(crate) enum Place {
 
 #[derive(Default)]
 pub(crate) struct ScheduleIndex {
-    labels_by_system: HashMap<String, Vec<Arc<str>>>,
+    labels_by_system: HashMap<NameKey, SmallVec<[NameKey; 2]>>,
     /// Each run with its label, in the order in which they began.
-    running: Vec<(Arc<str>, Run)>,
+    running: Vec<(NameKey, Run)>,
 }
 
 impl ScheduleIndex {
-    pub fn add(&mut self, label: &Arc<str>, system: &str) {
+    pub fn add(&mut self, label: NameKey, system: &str) {
         for part in piped_parts(system) {
-            let labels = self.labels_by_system.entry(part.to_owned()).or_default();
-            if !labels.contains(label) {
-                labels.push(Arc::clone(label));
+            let labels = self.labels_by_system.entry(part.into()).or_default();
+            if !labels.contains(&label) {
+                labels.push(label);
             }
         }
     }
 
-    pub fn begin(&mut self, label: Arc<str>, run: Run) {
+    pub fn begin(&mut self, label: NameKey, run: Run) {
         self.running.push((label, run));
     }
 
@@ -56,8 +58,8 @@ impl ScheduleIndex {
 
     /// `usual_driver` belongs to one instance of the system. It is set once there is no doubt, and
     /// decides when both worlds are running a system of that name.
-    pub fn place(&self, system: &str, usual_driver: &OnceLock<ThreadId>) -> Place {
-        let Some(labels) = self.labels_by_system.get(system) else {
+    pub fn place(&self, system: NameKey, usual_driver: &OnceLock<ThreadId>) -> Place {
+        let Some(labels) = self.labels_by_system.get(&system) else {
             return Place::Unscheduled;
         };
         let innermost_first = self.running.iter().rev();
@@ -108,7 +110,7 @@ pub(crate) struct ScheduleReader {
 
 impl ScheduleReader {
     /// The label and the name of each system in the schedules that have changed.
-    pub fn read_changes(&mut self, world: &World) -> Vec<(Arc<str>, String)> {
+    pub fn read_changes(&mut self, world: &World) -> Vec<(NameKey, String)> {
         let mut found = Vec::new();
         let schedules = world.get_resource::<Schedules>();
         for (label, schedule) in schedules.into_iter().flat_map(Schedules::iter) {
@@ -118,11 +120,11 @@ impl ScheduleReader {
             if self.sizes.insert(schedule.label(), size) == Some(size) {
                 continue;
             }
-            let label = Arc::<str>::from(format!("{label:?}"));
+            let label = NameKey::from(format!("{label:?}").as_str());
             let waiting = graph.iter().map(|(_, system, _)| system);
             let ready = schedule.systems().into_iter().flatten();
             let systems = waiting.chain(ready.map(|(_, system)| system));
-            found.extend(systems.map(|system| (Arc::clone(&label), system.name().to_string())));
+            found.extend(systems.map(|system| (label, system.name().to_string())));
         }
         found
     }
@@ -159,22 +161,32 @@ mod tests {
     fn a_system_that_both_frames_run_has_no_place_until_it_has_run_in_one_alone() {
         let (main, render) = (run_on_a_new_thread(1), run_on_a_new_thread(2));
         let mut index = ScheduleIndex::default();
-        index.add(&"Update".into(), "shared");
-        index.add(&"Render".into(), "shared");
+        index.add("Update".into(), "shared");
+        index.add("Render".into(), "shared");
         let usual = OnceLock::new();
         assert!(matches!(
-            index.place("observer", &usual),
+            index.place("observer".into(), &usual),
             Place::Unscheduled
         ));
-        assert!(matches!(index.place("shared", &usual), Place::Unknown));
+        assert!(matches!(
+            index.place("shared".into(), &usual),
+            Place::Unknown
+        ));
 
         index.begin("Update".into(), main.clone());
         index.begin("Render".into(), render.clone());
-        assert!(matches!(index.place("shared", &usual), Place::Unknown));
+        assert!(matches!(
+            index.place("shared".into(), &usual),
+            Place::Unknown
+        ));
 
         index.end(&render.id);
-        assert!(matches!(index.place("shared", &usual), Place::In(run) if run.id == main.id));
+        assert!(
+            matches!(index.place("shared".into(), &usual), Place::In(run) if run.id == main.id)
+        );
         index.begin("Render".into(), render);
-        assert!(matches!(index.place("shared", &usual), Place::In(run) if run.id == main.id));
+        assert!(
+            matches!(index.place("shared".into(), &usual), Place::In(run) if run.id == main.id)
+        );
     }
 }

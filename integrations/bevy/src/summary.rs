@@ -17,7 +17,6 @@ const LISTED: usize = 10;
 const SMALLEST_HITCH: Duration = Duration::from_millis(2);
 
 /// The runs of one frame that have ended, on any thread.
-#[derive(Default)]
 pub(crate) struct FrameLog(Mutex<Ended>);
 
 #[derive(Default)]
@@ -41,6 +40,14 @@ struct Grown {
 }
 
 impl FrameLog {
+    /// It has room for the systems of `DefaultPlugins`.
+    pub fn new() -> Self {
+        Self(Mutex::new(Ended {
+            short: Vec::with_capacity(384),
+            grown: Vec::new(),
+        }))
+    }
+
     pub fn add_short(&self, short: Short) {
         lock(&self.0).short.push(short);
     }
