@@ -94,7 +94,7 @@ def check_batch_attributes(trace: Trace) -> None:
         assert span.tags["gpu.device.name"], span
         duration_us = span.tags["gpu.duration_us"]
         assert 0 <= duration_us - (span.end_us - span.start_us) <= 1, span
-        assert duration_us == 100 or span.tags["gpu.is_slow"] is (duration_us > 100), span
+        assert "gpu.is_slow" not in span.tags, span
     assert named(trace, "gpu_kernel: forward").tags["gpu.queue_wait_us"] >= 0
     summary = named(trace, SUMMARY)
     kernels = {name: named(trace, f"gpu_kernel: {name}") for name in ("matmul", "softmax")}

@@ -224,7 +224,6 @@ impl Output for TraceBuilder {
             serial,
             category: self.category(slice.category),
             kind: slice.kind,
-            slow: slice.slow,
         };
         self.trace.events.push(event);
         self.add_facts(serial, slice);

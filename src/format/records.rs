@@ -228,7 +228,6 @@ impl<O: Output> Recorder<O> {
                 parent: head.parent_id.0,
             }),
             bytes,
-            slow: span.attributes.get(keys::gpu::IS_SLOW) == Some(ValueRef::Bool(true)),
             correlation: 0,
             facts: facts(span),
             file: head

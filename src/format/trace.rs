@@ -112,8 +112,6 @@ pub(crate) struct Event {
     pub serial: u32,
     pub category: u16,
     pub kind: Kind,
-    /// The producer marked it as slow.
-    pub slow: bool,
 }
 
 const _: () = assert!(size_of::<Event>() == 32);
@@ -165,7 +163,6 @@ pub(crate) struct Slice<'a> {
     pub end_ns: i64,
     pub ids: Option<Ids>,
     pub bytes: Option<u64>,
-    pub slow: bool,
     pub correlation: u64,
     pub facts: Facts,
     /// The file that `facts.line` is in.
@@ -304,7 +301,6 @@ impl Trace {
             end_ns: event.end_ns,
             ids: self.ids(event),
             bytes: self.bytes(event),
-            slow: event.slow,
             correlation: self.correlations.get(event.serial).unwrap_or(0),
             attributes: &self.attribute_text[detail],
             // Those that are written out are among the attributes.

@@ -96,8 +96,8 @@ impl GpuTracerConfig {
         self
     }
 
-    /// A scope longer than this has `gpu.is_slow`. `gpu.is_outlier` needs no such setting. Default:
-    /// the threshold, or `TENZR_GPU_SLOW_THRESHOLD_US`.
+    /// Gives each scope `gpu.is_slow`, which says whether it took longer than this. `gpu.is_outlier`
+    /// needs no such setting. Default: none, or `TENZR_GPU_SLOW_THRESHOLD_US`.
     pub fn slow_threshold_us(mut self, slow_threshold_us: u64) -> Self {
         self.slow_threshold_us = Ok(Some(slow_threshold_us));
         self

@@ -65,7 +65,6 @@ fn add_details(
 ) {
     let (work, settings) = (&scope.work, &source.settings);
     let duration_ns = interval.duration_ns();
-    let slow_us = settings.slow_threshold_us.unwrap_or(settings.threshold_us);
     let slow_key = match work.kind {
         ScopeKind::Kernel => {
             out.set(keys::IS_OUTLIER, false);
@@ -75,7 +74,9 @@ fn add_details(
         ScopeKind::Sync => keys::SYNC_IS_SLOW,
     };
     source.device.describe(out);
-    out.set(slow_key, duration_ns > slow_us.saturating_mul(1_000));
+    if let Some(slow_us) = settings.slow_threshold_us {
+        out.set(slow_key, duration_ns > slow_us.saturating_mul(1_000));
+    }
     out.set(keys::TIMING, interval.source.name());
     if verdict.is_estimate(scope) {
         out.set(keys::ESTIMATED, true);

@@ -14,7 +14,7 @@ fn report_on(runs: &[(u32, u32)], samples: &[(u32, u8)]) -> String {
     events.extend(runs.iter().map(|(start, length)| -> Value {
         json!({
             "ph": "X", "name": "matmul", "cat": "kernel", "pid": 1, "tid": 1, "ts": start,
-            "dur": length, "tenzr": {"kind": "kernel", "slow": true},
+            "dur": length, "tenzr": {"kind": "kernel"},
         })
     }));
     events.extend(samples.iter().map(|(time, flag)| {

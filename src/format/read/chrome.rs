@@ -179,7 +179,6 @@ impl Chrome {
             end_ns: time_ns,
             ids: own.ids,
             bytes: own.bytes,
-            slow: own.slow,
             correlation: own
                 .launch
                 .unwrap_or_else(|| process.launch_key(event.correlation)),

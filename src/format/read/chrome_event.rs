@@ -45,7 +45,6 @@ pub(super) struct OwnFields<'a> {
     pub kind: Option<Kind>,
     pub ids: Option<Ids>,
     pub bytes: Option<u64>,
-    pub slow: bool,
     /// A correlation that was made unique to one of several merged profiles.
     pub launch: Option<u64>,
     /// On a slice: it is there only for an arrow to start from.
@@ -176,7 +175,6 @@ impl<'a> OwnFields<'a> {
                 b"parent" => parent = hex(&value).unwrap_or(0),
                 b"bytes" => self.bytes = parse_count(&value),
                 b"launch" => self.launch = hex(&value),
-                b"slow" => self.slow = *value == *b"true",
                 b"anchor" => self.is_anchor = *value == *b"true",
                 b"device" => self.is_device = *value == *b"true",
                 b"lane_of" => self.lane_of = Some(value),

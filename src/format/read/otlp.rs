@@ -191,7 +191,6 @@ impl Otlp {
             end_ns,
             ids: Some(ids),
             bytes: bytes.and_then(|text| parse_count(text.as_bytes())),
-            slow: attributes.get(keys::gpu::IS_SLOW) == Some("true"),
             correlation: 0,
             attributes: &attributes.members,
         });

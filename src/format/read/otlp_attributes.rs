@@ -4,7 +4,7 @@ use crate::format::json::{self, Cursor, Scan, put_key};
 use crate::record::keys;
 
 pub(super) const INSTANCE: &str = "service.instance.id";
-const KNOWN: [&str; 26] = [
+const KNOWN: [&str; 25] = [
     keys::SERVICE_NAME,
     keys::HOST_NAME,
     INSTANCE,
@@ -19,7 +19,6 @@ const KNOWN: [&str; 26] = [
     keys::gpu::BUSY_US,
     keys::device::STREAM_ID,
     keys::device::STREAM_NAME,
-    keys::gpu::IS_SLOW,
     keys::gpu::TIMING,
     keys::gpu::ESTIMATED,
     keys::gpu::DISPATCH_COUNT,

@@ -1,4 +1,22 @@
 //! Encodes events as Chrome trace JSON, one a line. It does no I/O.
+//!
+//! An arrow leads from each launch to its kernel. The events of a `gpu_batch:` span, or of a converted
+//! `gpu_summary`, are the list `gpu.kernels` in its `args`. The key `tenzr` holds what only the analysis needs:
+//!
+//! | On | Key | Says |
+//! |---|---|---|
+//! | The file | `format` | Its version |
+//! | | `run` | Which run of a program wrote it |
+//! | An event | `kind` | `host`, `sync`, `kernel`, `memset`, `transfer`, `collective`, `scope`, `summary` or `instant` |
+//! | | `span`, `parent` | Its place in the tree |
+//! | | `bytes` | Its size |
+//! | | `launch` | What a launch and its work share, where the input had several processes |
+//! | | `anchor` | It is only the start of an arrow. |
+//! | A process | `device` | It is a GPU. |
+//! | A thread | `lane_of` | It is a further [lane](super::lanes) of that `tid`. |
+//!
+//! A converted trace keeps its times, unless they are negative or too large for a float to hold their
+//! nanoseconds. Then whole seconds move into `baseTimeNanoseconds`.
 
 use std::io::Write;
 
@@ -210,7 +228,7 @@ impl ChromeWriter {
         if slice.correlation >> 63 != 0 {
             let _ = write!(self.text, ",\"launch\":\"{:x}\"", slice.correlation);
         }
-        self.raw(if slice.slow { ",\"slow\":true}" } else { "}" });
+        self.raw("}");
     }
 }
 
