@@ -17,7 +17,6 @@ use crate::pipeline::Handle;
 use crate::record::SpanContext;
 use crate::sys::clock::now_ns;
 
-const REFUSED: Loss = "wgpu refused their submission";
 /// What is left of a burst beyond this many scopes is freed, and so is a longer label.
 const MAX_KEPT_SCOPES: usize = 16_384;
 const MAX_KEPT_LABEL_BYTES: usize = 256;
@@ -211,7 +210,7 @@ fn take_pair(queries: &mut Taken, collector: &Weak<Collector>) -> Option<Pair> {
 /// Every way in which scopes go missing ends here, so none goes uncounted.
 impl Drop for Batch {
     fn drop(&mut self) {
-        if matches!(self.cause_of_loss, loss::NEVER_SUBMITTED | REFUSED) {
+        if !loss::may_have_run(self.cause_of_loss) {
             (self.engine).count_lost(self.scopes.entries.len() as u64, self.cause_of_loss);
         } else if !self.scopes.entries.is_empty() {
             self.export_without_ticks(Timing::Lost);
@@ -231,7 +230,7 @@ pub(super) struct Finished {
 
 impl Finished {
     pub fn refused(mut self) {
-        self.batch.cause_of_loss = REFUSED;
+        self.batch.cause_of_loss = loss::REFUSED;
     }
 
     pub fn submitted(self, queue: &DispatchQueue, index: u64, submitted_ns: u64) {
@@ -324,7 +323,7 @@ impl Submitted {
         let has_ticks = match (&self.source, &collector.route) {
             (Arrival::Marker(readback), Route::Marker(vulkan)) => {
                 match readback.read_if_marked(vulkan, ticks) {
-                    Some(false) if is_over => Err(REFUSED),
+                    Some(false) if is_over => Err(loss::REFUSED),
                     marked => marked.ok_or(loss::DEVICE_LOST),
                 }
             }
@@ -337,7 +336,7 @@ impl Submitted {
                 Ok(received) => received
                     .map(|received| *ticks = received)
                     .map(|()| true)
-                    .ok_or(REFUSED),
+                    .ok_or(loss::REFUSED),
                 Err(TryRecvError::Empty) => Ok(false),
                 Err(TryRecvError::Disconnected) => Err(loss::NO_RESULTS),
             },

@@ -305,10 +305,13 @@ impl Engine {
         if self.fork_count.is_inherited() {
             return;
         }
-        let (mut fault, mut lost) = (None, 0);
+        let (mut fault, mut invalid, mut lost) = (None, 0, 0);
         for scope in scopes {
             match scope.timing {
-                Timing::Invalid(found) => fault = fault.or(Some((found, &scope.label))),
+                Timing::Invalid(found) => {
+                    fault = fault.or(Some((found, &scope.label)));
+                    invalid += scope.work.runs();
+                }
                 Timing::Lost => lost += scope.work.runs(),
                 _ => {}
             }
@@ -323,6 +326,8 @@ impl Engine {
             });
         }
         self.report_lost(lost, why_lost);
+        loss::note_in_files(handle, why_lost, lost);
+        loss::note_in_files(handle, loss::INVALID, invalid);
 
         let mut state = lock(&self.state);
         state.selector.judge(scopes, now_ns());
@@ -375,6 +380,10 @@ impl Engine {
         if scopes != 0 && !self.fork_count.is_inherited() {
             lock(&self.state).selector.count_lost(scopes);
             self.report_lost(scopes, why);
+            let latest = lock(&self.pipelines).latest.clone();
+            if let Some(handle) = latest {
+                loss::note_in_files(&handle, why, scopes);
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::export::otlp::{Encoder, Encoding};
 use crate::gpu::config::GpuTracerConfig;
 use crate::gpu::{DeviceInfo, Engine, GpuStats, ScopeKind, Storage};
 use crate::pipeline::Sink;
-use crate::record::{Batch, Class};
+use crate::record::{Batch, Class, Note};
 
 struct Capture(Arc<Mutex<Batch>>);
 
@@ -95,6 +95,11 @@ fn a_device_that_returns_only_zeros_gives_one_diagnostic_and_no_span() {
         (outcome.stats.invalid, outcome.stats.kernels.len()),
         (100, 0)
     );
+    let in_files = outcome.captured.notes().iter().map(|note| match note {
+        Note::Lost(_, count) => *count,
+        _ => 0,
+    });
+    assert_eq!(in_files.sum::<u64>(), 100);
     assert_eq!(outcome.messages.len(), 1);
     assert!(
         outcome.messages[0].starts_with("Fake GPU gave GPU scope \"frame\" a timestamp of zero")

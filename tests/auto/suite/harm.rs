@@ -123,12 +123,16 @@ fn dropping_the_device_delivers_work_in_flight(api: Backend) {
 
 fn work_that_is_never_submitted_is_counted_as_lost(api: Backend) {
     let Rig { engine, layer } = Rig::new(api);
+    tenzr::profiler::start().unwrap();
     engine.churn(&mut pass(&mut engine.encoder(), ""));
     let mut finished = engine.encoder();
     engine.churn(&mut pass(&mut finished, ""));
     drop(finished.finish());
     engine.job();
     drop(engine);
+    tenzr::profiler::stop().unwrap();
+    // It never ran, so a profile is whole without it.
+    assert_eq!(tenzr::profiler::analyze_trace().unwrap().lost_records, 0);
     assert_eq!(layer.spans().tree(), "gpu_kernel: churn");
     layer.assert_says("never submitted");
     layer.assert_says("2 GPU scopes lost in all");
@@ -192,8 +196,11 @@ fn work_beyond_the_query_sets_runs_untimed_and_is_counted(api: Backend) {
         encoder.finish()
     };
     // One set serves sixteen encoders at once.
+    tenzr::profiler::start().unwrap();
     info_span!("request").in_scope(|| engine.queue.submit((0..20).map(encode)));
     engine.wait();
+    tenzr::profiler::stop().unwrap();
+    assert_eq!(tenzr::profiler::analyze_trace().unwrap().lost_records, 4);
     let spans = layer.spans_and_summaries();
     assert_eq!(spans.named("gpu_kernel: held").len(), 16);
     assert_eq!(spans.one("gpu_summary").get("gpu.untimed_count"), 4);

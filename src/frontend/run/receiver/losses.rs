@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use super::shared::Shared;
 use crate::gpu::{Engine, Loss};
-use crate::pipeline::Handle;
-use crate::record::Note;
 use crate::sys::clock::now_ns;
 
 pub(super) const FELL_BEHIND: Loss = "tenzr run was stopped or could not keep up";
@@ -26,13 +24,6 @@ pub(super) enum Ending {
     },
     /// The library could not write its overflow file, so any backlog went with the process.
     Unknown,
-}
-
-/// Tells the trace file, so that a report on it does not take the missing work for idle time.
-pub(super) fn note_in_files(handle: &Handle, cause: Loss, count: u64) {
-    if count != 0 && handle.has_recorder() {
-        handle.note(Note::Lost(cause, count));
-    }
 }
 
 pub(super) struct Losses {
@@ -93,9 +84,6 @@ impl Losses {
             self.due_ns = now_ns() + COUNT_INTERVAL_NS;
             for (cause, count) in self.counts.drain(..) {
                 engine.count_lost(count, cause);
-                if let Some(handle) = engine.handle() {
-                    note_in_files(&handle, cause, count);
-                }
             }
         }
     }

@@ -359,7 +359,7 @@ impl Drop for Recording {
         if self.scopes() != 0 && self.current.purpose != Purpose::Calibration {
             self.engine
                 .count_lost(self.scopes().into(), self.current.cause_of_loss);
-            if self.current.cause_of_loss != loss::NEVER_SUBMITTED
+            if loss::may_have_run(self.current.cause_of_loss)
                 && let Some(handle) = self.current.handle.get()
             {
                 let notes = self.log.get_mut().notes.drain(..);

@@ -13,16 +13,16 @@ use self::scopes::Maker;
 use super::super::abi::Answer;
 use super::super::wire::{CudaDevice, Launch, Message, Outlook, Record, Records};
 use super::clock::monotonic_ns;
-use super::losses::{Ending, Losses, UNFINISHED_IN_REPLAY, note_in_files};
+use super::losses::{Ending, Losses, UNFINISHED_IN_REPLAY};
 use super::parents::Parents;
 use super::shared::{Seat, Shared};
-use crate::gpu::{Loss, Scope, Timing, loss};
+use crate::gpu::{Loss, Scope, loss};
 use crate::sys::clock::now_ns;
 use crate::sys::sync::lock;
 
 const GAVE_WAY: Loss = "the program's own profiler had CUPTI";
 const GAPS: Loss = "stretches of time in which the program's own profiler had CUPTI";
-const NO_TIME: Loss = "CUPTI gave them no true time, or they had not finished at the exit";
+
 const CUPTI_DROPPED: Loss = "CUPTI dropped their records";
 const NO_RECORD: Loss = "CUPTI gave no record of them";
 const NO_RECORD_BY_END: Loss = "the program ended before CUPTI had given their records";
@@ -86,7 +86,7 @@ impl<'a> Process<'a> {
                 self.losses.count(CUPTI_DROPPED, count);
             }
             Message::GaveWay { duration_ns } => {
-                note_in_files(handle, GAPS, 1);
+                loss::note_in_files(handle, GAPS, 1);
                 handle.warn("cupti gap", || {
                     let seconds = duration_ns as f64 / 1e9;
                     format!("{program} had CUPTI for its own profiler for {seconds:.1} s, so that time is not traced")
@@ -210,9 +210,6 @@ impl<'a> Process<'a> {
         }
         let shared = self.shared;
         for (device, (sampled, unsampled)) in by_device {
-            let is_invalid = |scope: &&Scope| matches!(scope.timing, Timing::Invalid(_));
-            let invalid = sampled.iter().filter(is_invalid).count();
-            note_in_files(&shared.handle, NO_TIME, invalid as u64);
             let seat = self.seat(device);
             seat.engine.add_busy_time(&shared.handle, &unsampled);
             if !shared.is_replay {
