@@ -9,12 +9,10 @@ import shutil
 from pathlib import Path
 
 import tomllib
-from support.process import CACHE, ROOT, environment, install_from_conda, passed, run
+from support.process import CACHE, ROOT, cross_rust, environment, passed, run
 from support.project import PROGRAMS, Project, empty_folder
 
 TARGET = "wasm32-unknown-unknown"
-VERSION = "1.96.0"
-RUST = CACHE / f"rust-{VERSION}-web"
 
 
 def bindgen_version() -> str:
@@ -24,8 +22,7 @@ def bindgen_version() -> str:
 
 
 def build_app() -> Path:
-    libraries = (f"rust-std-{target}={VERSION}" for target in ("x86_64-unknown-linux-gnu", TARGET))
-    install_from_conda(RUST / "bin/rustc", "--no-deps", f"rust={VERSION}", *libraries)
+    rust = cross_rust()
     dependencies = f"""
         [lib]
         crate-type = ["cdylib"]
@@ -41,18 +38,18 @@ def build_app() -> Path:
     """
     project = Project("web", dependencies, {"lib.rs": (PROGRAMS / "web/app.rs").read_text()})
     settings = environment(
-        RUSTC=str(RUST / "bin/rustc"),
+        RUSTC=str(rust / "bin/rustc"),
         RUSTFLAGS="-Dwarnings",
-        CARGO_TARGET_DIR=str(RUST / "build"),
+        CARGO_TARGET_DIR=str(rust / "build"),
         CARGO_PROFILE_DEV_DEBUG="false",
     )
     # One page cannot hold two versions of wgpu, so the other features are only compiled.
     others = ("wgpu-31-auto", "tls-ring")
     for command in (["check", *(f"--features=tenzr/{it}" for it in others)], ["build"]):
         run(
-            RUST / "bin/cargo", *command, "-q", "--target", TARGET, cwd=project.folder, env=settings
+            rust / "bin/cargo", *command, "-q", "--target", TARGET, cwd=project.folder, env=settings
         )
-    return RUST / f"build/{TARGET}/debug/web.wasm"
+    return rust / f"build/{TARGET}/debug/web.wasm"
 
 
 def make_page(wasm: Path) -> Path:

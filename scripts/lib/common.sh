@@ -104,3 +104,20 @@ need_browser() {
     npm install --silent --no-fund --no-audit --prefer-offline --prefix "$cache/playwright" \
         playwright-core@1.64.1
 }
+
+# Installs a Rust that has the libraries for macOS, Windows and browsers, and prints its folder.
+cross_rust() {
+    # The first version from the crate's minimum on for which conda-forge has them all.
+    local version=1.96.0 target packages=()
+    local prefix=$cache/cross-rust-$version
+    if [[ ! -x $prefix/bin/rustc ]]; then
+        has micromamba || die "this installs Rust with micromamba, which is not on PATH"
+        for target in "$(uname -m)-unknown-linux-gnu" aarch64-apple-darwin x86_64-pc-windows-msvc \
+            wasm32-unknown-unknown; do
+            packages+=("rust-std-$target=$version")
+        done
+        micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+            --no-deps "rust=$version" "${packages[@]}" >&2 || exit
+    fi
+    echo "$prefix"
+}

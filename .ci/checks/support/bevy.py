@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .display import x_server
 from .process import ROOT, environment, install_mesa, run
 from .project import metadata
-from .wine import x_server
 
 CRATE = ROOT / "integrations/bevy"
 # wesl, Bevy's shader compiler, asks for Rust 1.97 and builds on 1.95.

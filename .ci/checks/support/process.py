@@ -64,6 +64,11 @@ def install_from_conda(program: Path, *packages: str) -> None:
         run(conda, "create", "-q", "-y", "-p", program.parents[1], *channel, *packages)
 
 
+def cross_rust() -> Path:
+    """The folder of a Rust that builds for other systems. It is installed if it is missing."""
+    return Path(run("bash", "-c", "source scripts/lib/common.sh && cross_rust").strip())
+
+
 def data_folder() -> Path:
     """The folder of other projects' files. Without one, the check ends here and is skipped."""
     chosen = os.environ.get("TENZR_TEST_DATA")

@@ -7,7 +7,6 @@ start-up code and import libraries, and outside/windows has the few symbols that
 from __future__ import annotations
 
 import json
-import platform
 import re
 import shutil
 import subprocess
@@ -17,13 +16,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from .process import CACHE, environment, install_from_conda, install_mesa, run
+from .display import x_server
+from .process import CACHE, cross_rust, environment, install_mesa, run
 from .project import PROGRAMS, Project
 
 TARGET = "x86_64-pc-windows-msvc"
-# The same toolchain as in the check `platforms`, which needs the library for macOS.
-VERSION = "1.96.0"
-RUST = CACHE / f"rust-{VERSION}"
 FOLDER = CACHE / "windows"
 GCC = "x86_64-w64-mingw32-gcc"
 # It only ends a program that hangs.
@@ -35,9 +32,6 @@ def install() -> None:
     if not all(map(shutil.which, ("wine", "Xvfb", GCC))):
         packages = "wine wine64 xvfb gcc-mingw-w64-x86-64-win32"
         run("bash", "-c", f"source scripts/lib/common.sh && apt_install {packages}")
-    targets = (f"{platform.machine()}-unknown-linux-gnu", "aarch64-apple-darwin", TARGET)
-    libraries = (f"rust-std-{target}={VERSION}" for target in targets)
-    install_from_conda(RUST / "bin/rustc", "--no-deps", f"rust={VERSION}", *libraries)
 
 
 def mingw_file(name: str) -> Path:
@@ -70,8 +64,9 @@ def linker_arguments() -> list[str]:
 
 
 def build(project: Project, panic: str, target: list[str], start_up: list[str]) -> Path:
+    rust = cross_rust()
     settings = environment(
-        RUSTC=str(RUST / "bin/rustc"),
+        RUSTC=str(rust / "bin/rustc"),
         CARGO_TARGET_DIR=str(FOLDER / "build"),
         CARGO_BUILD_BUILD_DIR=str(FOLDER / "build"),
         CARGO_INCREMENTAL="0",
@@ -80,7 +75,7 @@ def build(project: Project, panic: str, target: list[str], start_up: list[str]) 
     )
     cargo = ["rustc", "--quiet", "--message-format=json-render-diagnostics", "--target", TARGET]
     link = [f"-Clink-arg={argument}" for argument in (*start_up, *linker_arguments())]
-    command = (str(RUST / "bin/cargo"), *cargo, *target, "--", "-Clinker=rust-lld", *link)
+    command = (str(rust / "bin/cargo"), *cargo, *target, "--", "-Clinker=rust-lld", *link)
     messages = map(json.loads, run(*command, cwd=project.folder, env=settings).splitlines())
     artifacts = [message for message in messages if "filenames" in message]
     return Path(artifacts[-1]["filenames"][0])
@@ -136,20 +131,8 @@ class Wine:
 
 
 @contextmanager
-def x_server() -> Iterator[str]:
-    """Wine has no Vulkan without one. Yields the name of a display that was free."""
-    command = ("Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset")
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout
-            yield f":{int(server.stdout.readline())}"
-        finally:
-            server.terminate()
-
-
-@contextmanager
 def started() -> Iterator[Wine]:
-    """A new Windows, whose server and files are gone afterwards."""
+    """A new Windows, whose server and files are gone afterwards. Its Vulkan needs a display."""
     with tempfile.TemporaryDirectory() as folder, x_server() as display:
         wine = Wine(Path(folder), display)
         (wine.folder / "prefix").mkdir()
