@@ -67,12 +67,14 @@ pub fn run(args: &Args) -> Result {
     let mut command = Command::new(program);
     command.args(arguments);
     let is_timing = receiver.is_timing();
+    let mut is_cupti_taken = false;
     if is_timing {
         offer_layer(&folder, &args.granularity, &mut command);
-        if args.cuda {
-            folder
-                .offer_to_cuda(&mut command)
-                .unwrap_or_else(|why| say(&why));
+        if args.cuda
+            && let Err(why) = folder.offer_to_cuda(&mut command)
+        {
+            say(&why);
+            is_cupti_taken = true;
         }
     }
     let mut proxy = None;
@@ -121,7 +123,7 @@ pub fn run(args: &Args) -> Result {
         .iter()
         .any(|device| device.total_kernels != 0);
     if outcome.devices.is_empty() {
-        if is_timing && !outcome.has_refusal {
+        if is_timing && !outcome.has_refusal && !is_cupti_taken {
             ending::say_no_device(&name, args.cuda);
         }
     } else if has_report {
