@@ -25,7 +25,8 @@ use crate::record::SpanContext;
 ///
 /// It works with the default format, and after `.compact()`, `.pretty()` or `.json()`. In JSON the ids
 /// are the keys `trace_id` and `span_id`. A span can still join its caller's trace after it has logged,
-/// and its earlier lines then have a trace id that is never exported.
+/// and its earlier lines then have a trace id that is never exported. Colors follow the layer's
+/// `with_ansi`, and not the format's.
 ///
 /// For a formatter of your own, use [`current_ids`](crate::current_ids).
 pub fn with_trace_ids<L: Clone, T: Clone>(format: Format<L, T>) -> WithTraceIds<L, T> {

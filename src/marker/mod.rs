@@ -70,6 +70,8 @@ pub fn mark(name: &str) {
 
 /// Stops recording on every thread until [`resume`]. Spans, ranges, marks and device work that begin
 /// meanwhile are left out; those that are open already end as usual. Pauses do not nest.
+///
+/// Under `tenzr run`, a reusable command buffer is left out if it is submitted during the pause.
 pub fn pause() {
     set_paused(0, true);
 }

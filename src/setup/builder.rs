@@ -260,7 +260,8 @@ impl Builder {
         self.with("TENZR_KEEP_RATIO", "keep_ratio", ratio)
     }
 
-    /// The memory that waiting spans may take, 64 MiB by default. It is taken only as needed.
+    /// The memory that waiting spans may take, 64 MiB by default and at least 256 KiB. It is taken only as
+    /// needed.
     pub fn max_queue_bytes(mut self, bytes: usize) -> Self {
         self.max_queue_bytes = Some(bytes);
         self

@@ -1,4 +1,8 @@
 //! The life of a [`RequestBatch`]'s span: requests join it, one of them has it recorded, and it ends.
+//!
+//! A batch under an unsampled parent starts a trace of its own. Beside an SDK, tenzr exports a span for a batch
+//! that the SDK did not sample, unless it had no GPU work. If the process saw no device work, as under
+//! `tenzr run`, each request's `gpu_batch:` span has the batch span's own times.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -7,6 +7,9 @@
 //! the buffer [times itself](Recording::own_results).
 //!
 //! Where a timestamp is impossible, the work simply lies between two that are further apart.
+//! That is so inside a suspended render pass, in a `SIMULTANEOUS_USE` buffer whose family has several queues,
+//! and in all but the last run of a buffer in one batch. Unsampled work gets only two timestamps a submit,
+//! but a buffer that may be submitted again is stamped as if it were sampled.
 //!
 //! Queries are only reset and written outside render passes. That keeps clear of multiview, where
 //! one timestamp takes several queries, and of passes that may only execute secondary buffers.

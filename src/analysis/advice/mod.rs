@@ -1,5 +1,10 @@
 //! What to do about a run. Each sentence is about one device, and none is given on figures that
-//! are known to be false. `docs/reference-analysis.md` lists these rules.
+//! are known to be false.
+//!
+//! Batching is advised for a repeated copy that is small on average, and for kernels under 10 µs that no
+//! graph launched, if they are at least ten and half of all. Sending less is advised only if all ranks show
+//! that the time is transfer. If a few runs have most of a kernel's time, they are named in place of advice
+//! to tune it.
 
 mod common;
 mod exceptions;

@@ -1,5 +1,8 @@
 //! Decides which events of a trace become spans, under which parents, and which summaries they get.
 //!
+//! A span goes under the parent that the file names, or else its launch, or else the span around it. What
+//! other threads do during a step, such as a backward pass, goes under that step.
+//!
 //! All device work is in exactly one summary, whether or not it is sent itself. A summary of the
 //! file's is sent as it is if its parent is. Everything else is summed up under the nearest span on the
 //! host that is sent.

@@ -70,6 +70,10 @@ use crate::gpu::config::GpuTracerConfig;
 /// what it draws. A call such as `Queue::write_buffer` that blocks while another thread waits for the
 /// device becomes a `gpu_sync:` span.
 ///
+/// A pass keeps its own `timestamp_writes`, and is then timed from the encoder. Once the device also has
+/// scopes of your own, the work inside them is left to those. On Vulkan, the instance reads the driver's
+/// calibrated timestamps, unless wgpu's `STRICT_WEBGPU_COMPLIANCE` is set.
+///
 /// # `as_hal`
 ///
 /// The instance and its adapters, devices, queues, surfaces and encoders give `None` from `as_hal`,

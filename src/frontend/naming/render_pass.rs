@@ -1,4 +1,7 @@
 //! What a render pass with no label is called.
+//!
+//! It takes the label around it, its `VkRenderPass`'s debug name, or the names of its pipelines. Otherwise it
+//! is `render pass`, or `render_pass` under `tenzr run`, with a hash of its pipelines or attachments.
 
 use super::{Name, Origin, StableHash};
 

@@ -10,6 +10,31 @@
 //! Each scope at or above the threshold becomes a `gpu_kernel: {label}` span. Its parent is the
 //! `tracing` span that was current when the scope opened, and its times are when the GPU did the
 //! work. With no [`TenzrLayer`](struct@crate::TenzrLayer) installed, scopes are plain wgpu calls.
+//!
+//! # Limits
+//!
+//! - A dispatch on a plain `&mut wgpu::ComputePass` is timed with its pass, but is not counted.
+//! - wgpu-profiler passes ticks as `f64`, so times are rounded to 256 ns on a driver that counts
+//!   nanoseconds from 1970.
+//! - `submit`, `wait`, `read_buffer` and `export_frame` pass on the panic of a callback that their poll
+//!   runs. Flushes and the exit stop it. A drop polls only if it frees the last `Queue`.
+//! - wgpu panics when it polls a lost device. tenzr catches that in its own polls, except under
+//!   `panic = "abort"`.
+//! - A front end that a forked child inherits times nothing there, and its flushes return an error.
+//!
+//! # Platforms
+//!
+//! - **GL.** wgpu panics on a thread that waits six seconds for the context, so tenzr's thread sits out each
+//!   submit. Under `panic = "abort"` there is no such thread, and an idle program's last spans wait for its
+//!   next traced submit, a flush or the exit. With Mesa 22.3, timestamps after a render pass can be
+//!   reversed, which `LP_NUM_THREADS=0` prevents.
+//! - **Metal.** An empty pass is invalid. An early resolve gives old ticks, so tenzr resolves on a later
+//!   encoder or in a poll, and the spans are lost if that encoder is dropped. tenzr's front ends share 24 of
+//!   the process's 32 query sets, and scopes on a bare `GpuProfiler` use the rest. A program that resolves and
+//!   ends its frames on that does so too early, and most of its scopes are invalid. It should call
+//!   `export_frame` in every frame, since only three such frames are kept.
+//! - **Browsers.** The layer only passes trace context on, and scopes are plain wgpu calls. This feature
+//!   turns on wgpu's `fragile-send-sync-non-atomic-wasm` there.
 
 /// Keeps the code for this version of wgpu.
 #[cfg(all(feature = "wgpu-30-auto", not(browser)))]
