@@ -18,6 +18,9 @@ struct Start;
 #[doc = include_str!("../docs/engines.md")]
 struct Engines;
 
+#[doc = include_str!("../docs/scopes.md")]
+struct Scopes;
+
 #[doc = include_str!("../docs/services.md")]
 struct Services;
 

@@ -20,7 +20,7 @@ from support.jaeger import PATIENCE_S, SUMMARY, Jaeger, Span, named
 from support.process import ROOT, environment, passed, run
 from support.project import command, example
 
-GUIDES = ("start", "engines", "cuda", "servers", "services", "production", "slowness")
+GUIDES = ("start", "engines", "cuda", "servers", "services", "python", "production", "slowness")
 PAGES = ["README.md", *(f"docs/{name}.md" for name in (*GUIDES, "troubleshooting"))]
 # A part of an example, and what runs it in place of this check.
 LEFT_OUT = {

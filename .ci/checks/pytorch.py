@@ -7,6 +7,7 @@ operators launch kernels on the mock CUPTI, and in Jaeger each is under its own 
 from __future__ import annotations
 
 import json
+import re
 import socket
 import subprocess
 import tempfile
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from support import cuda, wheel
 from support.jaeger import SUMMARY, Jaeger, get, named
-from support.process import CACHE, data_folder, install_from_conda, passed, run
+from support.process import CACHE, ROOT, data_folder, install_from_conda, passed, run
 
 TORCH = CACHE / "torch"
 PACKAGES = (
@@ -76,6 +77,13 @@ def check_calls(python: Path, jaeger: Jaeger, folder: Path) -> None:
     assert named(trace, "shift").parent == request.id
     assert named(trace, "broken").parent == named(trace, "pushed").id
     passed("ranges compile with fullgraph=True, and a profile's operators are under the request")
+
+    [example] = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/cuda.md").read_text())
+    run(python, "-c", example, env=jaeger.environment("guide"), cwd=folder)
+    [trace] = jaeger.traces("guide", spans=4, raw=True)
+    assert named(trace, "torch.profiler").parent == named(trace, "step").id
+    assert named(trace, "aten::addmm").parent == named(trace, "aten::linear").id
+    passed("the example of docs/cuda.md sends its profile")
 
     file = data_folder() / "traces/kineto_mi300_sglang_decode.json.gz"
     send = (
