@@ -153,6 +153,11 @@ def a_real_apps_frames_can_be_read(jaeger: Jaeger, example: str) -> None:
     first = min((span for span in trace if span.parent == root.id), key=lambda it: it.start_us)
     assert root.tags["bevy.is_slow"] and first.name == "slowed by: sprites::load_level", first
     named(trace, "system: sprites::spin")
+    # The stall can hold up the rendering of the frame before, which a search then finds too.
+    before, spans = frames[HITCH_FRAME - 1]
+    if before.end_us > named(trace, "system: sprites::load_level").end_us:
+        named(spans, f"slowed by: sprites::load_level in frame {HITCH_FRAME}")
+        passed("the frame that waited for the hitch names its cause too")
     assert any(span.name.startswith("gpu_kernel: ") for span in trace)
 
     def systems(names: Iterator[str]) -> int:

@@ -1,7 +1,8 @@
 //! Twenty sprites in a window, on Bevy's `DefaultPlugins`. In frame 200, one system stalls for a second.
 //!
 //! ```sh
-//! OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 cargo run --example sprites
+//! export OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 OTEL_SERVICE_NAME=game
+//! cargo run --ignore-rust-version --example sprites
 //! ```
 //!
 //! With `--spans-only` it runs without tenzr, and with

@@ -6,7 +6,7 @@
 
 use std::any::TypeId;
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -86,7 +86,6 @@ pub(crate) struct FrameLayer {
     tenzr: TenzrLayer,
     shared: Arc<Shared>,
     named: NamedSpans,
-    frames_begun: AtomicU64,
     history: History,
     system_threshold: Duration,
     /// Callsites that have been seen to begin a task of the compute pool.
@@ -99,7 +98,6 @@ impl FrameLayer {
             tenzr,
             shared,
             named: NamedSpans::default(),
-            frames_begun: AtomicU64::new(0),
             history: History::default(),
             system_threshold,
             task_callsites: Mutex::default(),
@@ -137,7 +135,7 @@ impl FrameLayer {
                 entry.driver = Some(thread::current().id());
                 entry.frame = Some(Arc::new(Frame {
                     id: entry.id.clone(),
-                    log: Arc::clone(entry.log.insert(Arc::new(FrameLog::new()))),
+                    log: Arc::clone(entry.log.insert(self.history.begin_frame())),
                     _span: tracing::Span::current(),
                 }));
                 Some(Parent::None)
@@ -188,9 +186,8 @@ impl FrameLayer {
         }
         let run = runs.begin(&entry.id, &named.span_name, &METADATA, parent);
         self.tenzr.on_enter(&entry.id, context);
-        if role == Role::Frame {
-            let number = self.frames_begun.fetch_add(1, Ordering::Relaxed);
-            runs.set_attribute(&entry.id, "bevy.frame", number);
+        if let (Role::Frame, Some(log)) = (role, &entry.log) {
+            runs.set_attribute(&entry.id, "bevy.frame", log.number);
         }
         if let (Role::Schedule, Some(driver)) = (role, entry.driver) {
             let (id, log) = (entry.id.clone(), entry.log.clone());

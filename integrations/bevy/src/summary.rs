@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tenzr::__internal::{HeldRun, Runs, lock};
 use tracing_core::span::Id;
@@ -11,18 +11,20 @@ use crate::named::Named;
 
 /// How many of the latest frames say what a usual one takes.
 const HISTORY: usize = 64;
+/// With pipelined rendering, a frame overlaps the one before it and the one after it.
+const OVERLAPPING: usize = 3;
 /// How many systems a frame's summary names.
 const LISTED: usize = 10;
 /// A frame that is slower than usual by less than this is no hitch, however fast the usual one is.
 const SMALLEST_HITCH: Duration = Duration::from_millis(2);
 
 /// The runs of one frame that have ended, on any thread.
-pub(crate) struct FrameLog(Mutex<Ended>);
-
-#[derive(Default)]
-struct Ended {
-    short: Vec<Short>,
-    grown: Vec<Grown>,
+pub(crate) struct FrameLog {
+    pub number: u64,
+    began: Instant,
+    short: Mutex<Vec<Short>>,
+    /// In the order in which they ended.
+    grown: Mutex<Vec<Grown>>,
 }
 
 /// A system, a schedule or a system's commands.
@@ -37,37 +39,68 @@ pub(crate) struct Short {
 struct Grown {
     named: Arc<Named>,
     by: Duration,
+    ended: Instant,
 }
 
 impl FrameLog {
-    /// It has room for the systems of `DefaultPlugins`.
-    pub fn new() -> Self {
-        Self(Mutex::new(Ended {
-            short: Vec::with_capacity(384),
-            grown: Vec::new(),
-        }))
-    }
-
     pub fn add_short(&self, short: Short) {
-        lock(&self.0).short.push(short);
+        lock(&self.short).push(short);
     }
 
     pub fn note_growth(&self, named: &Arc<Named>, by: Duration) {
         if by >= SMALLEST_HITCH / 2 {
-            let named = Arc::clone(named);
-            lock(&self.0).grown.push(Grown { named, by });
+            let (named, ended) = (Arc::clone(named), Instant::now());
+            lock(&self.grown).push(Grown { named, by, ended });
         }
+    }
+
+    /// The system whose extra time since a moment explains at least half of a delay. Any that had to wait for
+    /// it end after it.
+    fn cause(&self, since: Instant, delay: Duration) -> Option<Arc<Named>> {
+        let explains = |it: &&Grown| it.by.min(it.ended.duration_since(since)) >= delay / 2;
+        Some(Arc::clone(&lock(&self.grown).iter().find(explains)?.named))
     }
 }
 
-/// The lengths of the latest sampled frames.
 #[derive(Default)]
-pub(crate) struct History(Mutex<VecDeque<Duration>>);
+pub(crate) struct History {
+    /// Of the latest sampled frames.
+    lengths: Mutex<VecDeque<Duration>>,
+    latest: Mutex<VecDeque<Arc<FrameLog>>>,
+}
 
 impl History {
+    pub fn begin_frame(&self) -> Arc<FrameLog> {
+        let mut latest = lock(&self.latest);
+        let log = Arc::new(FrameLog {
+            number: latest.back().map_or(0, |last| last.number + 1),
+            began: Instant::now(),
+            // This is room for the systems of `DefaultPlugins`.
+            short: Mutex::new(Vec::with_capacity(384)),
+            grown: Mutex::default(),
+        });
+        if latest.len() == OVERLAPPING {
+            latest.pop_front();
+        }
+        latest.push_back(Arc::clone(&log));
+        log
+    }
+
+    /// What a slow frame waited for. Frames share threads and hand the render world to each other, so a
+    /// system that stalls holds up the frame beside its own too.
+    fn explain(&self, frame: &FrameLog, delay: Duration) -> Option<String> {
+        if let Some(own) = frame.cause(frame.began, delay) {
+            return Some(format!("slowed by: {}", own.name));
+        }
+        lock(&self.latest).iter().find_map(|other| {
+            let name = &other.cause(frame.began, delay)?.name;
+            Some(format!("slowed by: {name} in frame {}", other.number))
+        })
+    }
+
     /// Adds a frame, and returns the median of those before it.
     fn add(&self, length: Duration) -> Option<Duration> {
-        let mut lengths = lock(&self.0);
+        let mut lengths = lock(&self.lengths);
         let mut sorted = Vec::from(lengths.clone());
         if lengths.len() == HISTORY {
             lengths.pop_front();
@@ -83,26 +116,22 @@ pub(crate) fn finish_frame(runs: Runs<'_>, frame: &Id, log: &FrameLog, history: 
     let Some(length) = runs.age(frame) else {
         return;
     };
-    let Ended { short, grown } = std::mem::take(&mut *lock(&log.0));
+    let short = std::mem::take(&mut *lock(&log.short));
     let usual = history.add(length);
     let is_slow = usual.is_none_or(|usual| length >= usual + usual.max(SMALLEST_HITCH))
         || runs.keep_threshold().is_some_and(|limit| length >= limit);
     runs.set_attribute(frame, "bevy.is_slow", is_slow);
     if !is_slow {
         sum_up(runs, frame, &short);
-    } else if let Some(cause) = usual.and_then(|usual| cause(&grown, length.saturating_sub(usual)))
+    } else if let Some(usual) = usual
+        && length >= usual + SMALLEST_HITCH
+        && let Some(cause) = history.explain(log, length - usual)
     {
-        runs.mark_start(frame, &format!("slowed by: {}", cause.name));
+        runs.mark_start(frame, &cause);
     }
     for Short { named, run, .. } in short {
         runs.release(run, &named.span_name, is_slow);
     }
-}
-
-/// The system that explains at least half of a delay. Any that had to wait for it end after it.
-fn cause(grown: &[Grown], delay: Duration) -> Option<&Named> {
-    let first = grown.iter().find(|system| system.by >= delay / 2)?;
-    Some(&first.named)
 }
 
 fn sum_up(runs: Runs<'_>, frame: &Id, short: &[Short]) {
