@@ -2,8 +2,6 @@
 //!
 //! rustls keeps one default provider for the process, which belongs to the program. tenzr uses it
 //! when there is one, and never installs one.
-//!
-//! The `tls` feature's graviola needs x86-64 with AVX2, ADX and AES, or aarch64 with AES and SHA-2.
 
 use std::sync::Arc;
 
