@@ -57,7 +57,7 @@ def unpack_package() -> Path:
 
 def readme_runs(jaeger: Jaeger, name: str, dependencies: str) -> Project:
     sources = {"main.rs": (PROGRAMS / "readme.rs").read_text()}
-    guide = blocks("rust", (ROOT / "docs/engines.md").read_text())
+    guide = blocks("rust", (ROOT / "docs/scopes.md").read_text())
     for snippet in blocks("rust") + [it for it in guide if "\npub fn " in it]:
         [function] = re.findall(r"^pub fn (\w+)", snippet, re.MULTILINE)
         assert f"mod {function};" in sources["main.rs"], f"nothing calls the README's {function}"

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use bevy_platform::time::Instant;
 use tenzr::__internal::{HeldRun, Runs, lock};
 use tracing_core::span::Id;
 
