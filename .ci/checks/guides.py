@@ -17,6 +17,7 @@ from pathlib import Path
 
 from support import llama, wheel
 from support.jaeger import PATIENCE_S, SUMMARY, Jaeger, Span, named
+from support.manual import code_blocks
 from support.process import ROOT, environment, passed, run
 from support.project import command, example
 
@@ -60,7 +61,7 @@ def free_port() -> int:
 
 def examples(page: str, language: str) -> list[str]:
     """Each line of the page's shell code, or each block of its Python."""
-    blocks = re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
+    blocks = code_blocks(page, language)
     return blocks if language == "python" else "".join(blocks).splitlines()
 
 

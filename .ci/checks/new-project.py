@@ -10,10 +10,10 @@ import subprocess
 from pathlib import Path
 
 from support.jaeger import Jaeger, named
+from support.manual import code_blocks
 from support.process import ROOT, environment, passed, run
 from support.project import PROGRAMS, Project, cargo, empty_folder, metadata
 
-README = (ROOT / "README.md").read_text()
 BESIDE = 'path = "../tenzr"'
 UNRELATED_OPENTELEMETRY = 'opentelemetry = "0.27"\n'
 PARENTS = {
@@ -23,10 +23,6 @@ PARENTS = {
     "gpu_kernel: post": "frame",
     "gpu_kernel: blur": "gpu_kernel: post",
 }
-
-
-def blocks(language: str, page: str = README) -> list[str]:
-    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 
 def git_url() -> str:
@@ -57,8 +53,8 @@ def unpack_package() -> Path:
 
 def readme_runs(jaeger: Jaeger, name: str, dependencies: str) -> Project:
     sources = {"main.rs": (PROGRAMS / "readme.rs").read_text()}
-    guide = blocks("rust", (ROOT / "docs/scopes.md").read_text())
-    for snippet in blocks("rust") + [it for it in guide if "\npub fn " in it]:
+    guide = code_blocks("docs/scopes.md", "rust")
+    for snippet in code_blocks("README.md", "rust") + [it for it in guide if "\npub fn " in it]:
         [function] = re.findall(r"^pub fn (\w+)", snippet, re.MULTILINE)
         assert f"mod {function};" in sources["main.rs"], f"nothing calls the README's {function}"
         sources[f"{function}.rs"] = snippet
@@ -102,7 +98,7 @@ def command_installs(source: str, *location: str | Path) -> None:
 
 
 def main() -> None:
-    [dependencies] = blocks("toml")
+    [dependencies] = code_blocks("README.md", "toml")
     assert BESIDE in dependencies, dependencies
     url = git_url()
     package = unpack_package()

@@ -7,7 +7,6 @@ operators launch kernels on the mock CUPTI, and in Jaeger each is under its own 
 from __future__ import annotations
 
 import json
-import re
 import socket
 import subprocess
 import tempfile
@@ -16,7 +15,8 @@ from pathlib import Path
 
 from support import cuda, wheel
 from support.jaeger import SUMMARY, Jaeger, get, named
-from support.process import CACHE, ROOT, data_folder, install_from_conda, passed, run
+from support.manual import code_blocks
+from support.process import CACHE, data_folder, install_from_conda, passed, run
 
 TORCH = CACHE / "torch"
 PACKAGES = (
@@ -78,7 +78,7 @@ def check_calls(python: Path, jaeger: Jaeger, folder: Path) -> None:
     assert named(trace, "broken").parent == named(trace, "pushed").id
     passed("ranges compile with fullgraph=True, and a profile's operators are under the request")
 
-    [example] = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/cuda.md").read_text())
+    [example] = code_blocks("docs/cuda.md", "python")
     run(python, "-c", example, env=jaeger.environment("guide"), cwd=folder)
     [trace] = jaeger.traces("guide", spans=4, raw=True)
     assert named(trace, "torch.profiler").parent == named(trace, "step").id

@@ -22,7 +22,6 @@ use crate::sys::sync::lock;
 
 const GAVE_WAY: Loss = "the program's own profiler had CUPTI";
 const GAPS: Loss = "stretches of time in which the program's own profiler had CUPTI";
-
 const CUPTI_DROPPED: Loss = "CUPTI dropped their records";
 const NO_RECORD: Loss = "CUPTI gave no record of them";
 const NO_RECORD_BY_END: Loss = "the program ended before CUPTI had given their records";
